@@ -1,0 +1,3 @@
+from ec2gahp.cli import main
+
+main()

@@ -1,0 +1,47 @@
+"""What goes through the gateway: a call out, a raw reply back.
+
+The SDK writes and signs requests, but replies are read here, by each call's `read`. botocore's
+parser takes any well-formed 200 for a success and is too slow for listings, and a raw reply is
+what a transcript can record and a simulation can make.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+from ec2gahp.model import Account
+
+T = TypeVar("T", covariant=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    status: int
+    headers: Mapping[str, str]  # names in lower case
+    body: bytes
+
+
+class ForeignReply(Exception):
+    """A 2xx that is not the expected document: cut short, or a proxy's page. It is retried."""
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Generic[T]):
+    service: str  # botocore's name: ec2, s3, sqs, events, lambda, cloudformation
+    operation: str  # as AWS spells it: RunInstances
+    # For ec2, flat Query parameters (`InstanceId.1`); for the rest, botocore's keyword arguments.
+    params: Mapping[str, Any]
+    # Turns a 2xx into a value. It raises ForeignReply, or Failure for a refusal inside a 200.
+    read: Callable[[Reply], T] = field(repr=False)
+    upload: str | None = None  # a file that each attempt streams as `Body`
+    download: str | None = None  # a file that each attempt streams a 2xx body into
+    repeatable: bool = True  # False: never sent again once it may have taken effect
+    awaits: frozenset[str] = frozenset()  # error codes that mean "not visible yet" for this call
+    timeout: float | None = None  # seconds for one attempt, where the usual bound is too short
+
+
+class Transport(Protocol):
+    """One attempt. It returns any HTTP reply, or raises Failure when there is none."""
+
+    async def send(self, account: Account, call: Call[Any], now: float) -> Reply:
+        """`now` is the time to sign with."""

@@ -1,0 +1,55 @@
+"""Plain values that the layers above share."""
+
+import enum
+from typing import NamedTuple
+
+# How long EC2 may take to show something new. Until then, its silence proves nothing.
+CONSISTENCY_WINDOW = 300.0
+
+
+class Account(NamedTuple):
+    """Where a call goes and whose keys sign it. The key files are paths, never keys."""
+
+    url: str
+    access_key_file: str
+    secret_key_file: str
+
+
+class Peer(enum.Enum):
+    """Who is at the other end of the wire."""
+
+    GRID_MANAGER = "grid manager"
+    ANNEX = "annex"
+    PERSON = "hand"
+
+
+class Instance(NamedTuple):
+    """The first eight fields are a row of `EC2_VM_STATUS_ALL`."""
+
+    id: str
+    state: str
+    token: str | None = None
+    key: str | None = None
+    reason: str | None = None
+    dns: str | None = None
+    fleet: str | None = None
+    annex: str | None = None
+    launch_index: int = 0
+
+    @property
+    def ended(self) -> bool:
+        return self.state == "terminated"
+
+
+class SpotRequest(NamedTuple):
+    """A row of `EC2_VM_STATUS_ALL_SPOT`."""
+
+    id: str
+    state: str
+    token: str | None = None  # its launch group
+    instance: str | None = None
+    status: str | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ("cancelled", "closed", "failed")

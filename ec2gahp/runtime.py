@@ -1,0 +1,70 @@
+"""The wall clock, randomness and threads, handed out so that a simulation can replace them.
+
+Sleeps and time-outs use the event loop's own clock, which `VirtualLoop` makes instant.
+"""
+
+import asyncio
+import random
+import selectors
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Runtime:
+    def __init__(self) -> None:
+        self.random = random.Random()
+
+    def now(self) -> float:
+        """Seconds since 1970: for signatures, and for times that outlive the process."""
+        return time.time()
+
+    def new_token(self) -> str:
+        return str(uuid.uuid4())
+
+    async def offload(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run blocking work off the loop."""
+        return await asyncio.to_thread(work, *args, **kwargs)
+
+
+class VirtualRuntime(Runtime):
+    """A seeded runtime without threads, whose clock is that of the running `VirtualLoop`."""
+
+    def __init__(self, seed: int = 0, epoch: float = 1_800_000_000) -> None:
+        self.random = random.Random(seed)
+        self._epoch = epoch
+
+    def now(self) -> float:
+        return self._epoch + asyncio.get_running_loop().time()
+
+    def new_token(self) -> str:
+        return str(uuid.UUID(int=self.random.getrandbits(128), version=4))
+
+    async def offload(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        await asyncio.sleep(0)  # a real thread lets other tasks run, too
+        return work(*args, **kwargs)
+
+
+class VirtualLoop(asyncio.SelectorEventLoop):
+    """An event loop that jumps to its next timer instead of waiting. It does no I/O."""
+
+    def __init__(self) -> None:
+        self._clock = _JumpingSelector()
+        super().__init__(self._clock)
+
+    def time(self) -> float:
+        return self._clock.now
+
+
+class _JumpingSelector(selectors.SelectSelector):
+    now = 0.0
+
+    def select(self, timeout: float | None = None) -> list[Any]:
+        if timeout is None:
+            raise RuntimeError("every task waits, and no timer will wake one")
+        self.now += timeout
+        return []
