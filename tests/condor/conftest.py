@@ -1,0 +1,55 @@
+"""Tests against a real HTCondor. docs/lab.md has more.
+
+Each test in this folder runs in a lab of its own (lab.py): a fresh pytest process, as root, with
+HTCondor installed and loopback as its only network. Whatever it starts ends with it. Nothing is
+shared between tests and each costs some seconds to start, so check several things in one.
+
+    @pytest.mark.timeout(300)
+    def test_a_job_runs(pool, box):
+        pool.start("DAEMON_LIST = $(DAEMON_LIST) JOB_ROUTER", SOME_KNOB=5)
+        jobs = pool.submit_ec2(box.url, count=2, ec2_spot_price=0.1)  # or pool.submit({...})
+        pool.wait_for(Code.EXECUTE, jobs)
+        pool.wait_until(lambda: len(box.alive()) == 2, "both are alive")
+        assert pool.queue()[jobs[0]]["JobStatus"] == Status.RUNNING
+
+HTCondor runs as alice, who cannot read `tmp_path`: use `pool.home`, `pool.write` and `pool.run`,
+which also work before `pool.start`. A failure shows the end of each log and keeps the files.
+"""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.condor import lab
+from tests.condor.pool import Pool
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_pycollect_makeitem():
+    made = yield
+    if lab.INSIDE or not isinstance(made, list):
+        return made
+    return [lab.InLab.replacing(test) for test in made]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and (pool := getattr(item, "funcargs", {}).get("pool")):
+        report.sections.extend(pool.tails().items())
+    return report
+
+
+@pytest.fixture
+def pool():
+    """A pool that is not started yet. It ends with the lab."""
+    return Pool(Path(os.environ[lab.FOLDER_VARIABLE]) / "alice")
+
+
+@pytest.fixture
+def box():
+    from ec2gahp.sandbox import Sandbox  # slow to import, and needed only inside the lab
+
+    with Sandbox() as sandbox:
+        yield sandbox

@@ -1,0 +1,78 @@
+"""Runs a test in a lab of its own, by starting pytest again inside scripts/condor-lab."""
+
+import functools
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+FOLDER_VARIABLE = "CONDOR_LAB_TEST_FOLDER"  # set only inside the lab
+INSIDE = FOLDER_VARIABLE in os.environ
+_START_AND_REPORT = 120  # seconds that the inner pytest may take beyond its test's time-out
+
+
+def _run_in_lab(*command, timeout=None, **variables):
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith("PYTEST_")}
+    return subprocess.run(
+        [CHECKOUT / "scripts/condor-lab", *command],
+        cwd=CHECKOUT,
+        env={**inherited, "CONDOR_LAB_PYTHON": sys.executable, **variables},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        timeout=timeout,
+    )
+
+
+@functools.cache
+def _obstacle():
+    """Why the lab cannot run here, or None. The first call on a machine builds it."""
+    done = _run_in_lab("su", "alice", "-c", '"$0" -c "import ec2gahp"', sys.executable)
+    if done.returncode:
+        return "the HTCondor lab cannot run here: " + " ".join(done.stdout.splitlines()[-3:])
+    return None
+
+
+class InLab(pytest.Item):
+    """Stands in for a test outside the lab, so that none of its fixtures is made there."""
+
+    @classmethod
+    def replacing(cls, test):
+        item = cls.from_parent(test.parent, name=test.name)
+        marker = test.get_closest_marker("timeout")
+        item.seconds = float(marker.args[0] if marker else test.config.getini("timeout"))
+        item.place = test.reportinfo()
+        item.own_markers.extend(test.own_markers)
+        item.add_marker("condor")
+        item.add_marker(pytest.mark.timeout(0), append=False)  # building the lab takes its time
+        return item
+
+    def reportinfo(self):
+        return self.place
+
+    def runtest(self):
+        if obstacle := _obstacle():
+            if os.environ.get("CI", "").lower() in ("true", "1"):
+                pytest.fail(obstacle, pytrace=False)
+            pytest.skip(obstacle)
+        folder = Path(tempfile.mkdtemp(prefix="condor-test-", dir="/tmp"))
+        folder.chmod(0o755)
+        done = _run_in_lab(
+            *(sys.executable, "-m", "pytest", f"{self.path}::{self.nodeid.partition('::')[2]}"),
+            *("-qs", "-rN", "--runxfail", "--tb=short", "--color=no", "-pno:cacheprovider"),
+            f"--basetemp={folder}/pytest",
+            timeout=self.seconds + _START_AND_REPORT,
+            **{FOLDER_VARIABLE: str(folder)},
+        )
+        if self.config.getoption("capture") == "no":
+            print(done.stdout)
+        if done.returncode or "1 passed" not in done.stdout:
+            pytest.fail(f"{done.stdout}\nThe test's files are kept in {folder}", pytrace=False)
+        shutil.rmtree(folder)
