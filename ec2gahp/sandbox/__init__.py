@@ -1,0 +1,38 @@
+"""A stand-in for AWS on loopback: moto, behind a front that adds EC2's habits and faults.
+
+    with Sandbox(port=0, tls=False, seed=0, run_agents=False) as box:
+        box.url, box.port, box.ca_file      # any keys work; launch the image IMAGE
+        box.fail("reset-after", "RunInstances", times=1)
+        box.fail("500", rate=0.3)           # neither times nor rate: until healed
+        box.fail("error", "CreateTags", code="TagLimitExceeded", status=400)
+        box.fail("lag", seconds=8)          # every kind, with its details: faults.KINDS
+        box.heal()                          # or box.heal("lag")
+        box.calls                           # .service .action .params .headers .status
+
+The true state, whatever the faults:
+
+    box.instances()        # .id .state .token .key .tags .user_data .type ...: ec2.cloud.Instance
+    box.alive()            # a list of the ids that are not terminated
+    box.spot_requests()    # .id .state .status .token .launch_group .instance_id
+    box.fleets()           # .id .state .token .params
+    box.key_pairs()        # name -> private key
+    box.client("s3")       # boto3, past the faults and the call log
+
+Things that happen in a cloud:
+
+    box.shut_down(instance_id, reason="Client.InstanceInitiatedShutdown")
+    box.fulfil(spot_request_id)             # a bid under SPOT_PRICE stays open until then
+    box.protect(instance_id)                # against TerminateInstances
+    box.require_keys(access, secret, token=None)        # verify signatures from now on
+    box.script_function(name, reply, error=False)       # see box.invocations
+
+With `client_certificates=True`, TLS demands the pair `box.client_cert_file` and
+`box.client_key_file`. Sandboxes that are open at once in one process share what moto keeps.
+"""
+
+from ec2gahp.sandbox.box import Sandbox
+from ec2gahp.sandbox.ec2.launches import IMAGE
+from ec2gahp.sandbox.ec2.spot import SPOT_PRICE
+from ec2gahp.sandbox.messages import Call
+
+__all__ = ["IMAGE", "SPOT_PRICE", "Call", "Sandbox"]

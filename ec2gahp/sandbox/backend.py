@@ -1,0 +1,151 @@
+"""The door to moto. It loads on first use, which takes seconds, and serves one call at a time."""
+
+import contextlib
+import functools
+import io
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import unquote, urlencode
+
+from ec2gahp.sandbox.messages import ACCOUNT, REGION, Call, Refusal, Reply
+from ec2gahp.sandbox.routing import object_path
+from ec2gahp.sandbox.signatures import signature_of
+
+_LOCK = threading.RLock()
+_USERS: set["Backend"] = set()
+_OWN_HEADERS = {"date", "server", "x-amzn-requestid", "x-amz-request-id", "status", "connection"}
+# With these moto could start a container or call out.
+_REFUSED = {"PutEvents", "PutBucketNotificationConfiguration"}
+
+
+class Backend:
+    @contextlib.contextmanager
+    def models(self, service: str) -> Iterator[Any]:
+        """moto's own objects for a service, held for the caller alone."""
+        with _LOCK, without_aws_settings():
+            _USERS.add(self)
+            from moto.backends import get_backend
+
+            region = "global" if service in ("s3", "iam") else REGION
+            yield get_backend(service)[ACCOUNT][region]
+
+    def forward(
+        self, call: Call, body: bytes | None = None, without: tuple[str, ...] = ()
+    ) -> Reply:
+        """Have moto answer a call, perhaps with another body or without some headers."""
+        if call.action in _REFUSED:
+            raise unsupported(call)
+        environ = _environ(call, call.content() if body is None else body, without)
+        with self.models(call.service):
+            from werkzeug.test import run_wsgi_app
+
+            blocks, status, headers = run_wsgi_app(_app(call.service), environ, buffered=True)
+        kept = {name.title(): v for name, v in headers if name.lower() not in _OWN_HEADERS}
+        return Reply(int(status.split()[0]), b"".join(blocks), kept)
+
+    def forward_query(self, call: Call, params: dict[str, str]) -> Reply:
+        form = Call("POST", "/", call.headers, service=call.service, action=call.action)
+        return self.forward(form, urlencode(params).encode())
+
+    def close(self) -> None:
+        if self not in _USERS:
+            return
+        with _LOCK, without_aws_settings():
+            _USERS.discard(self)
+            if not _USERS:
+                _forget_everything()
+
+
+def unsupported(call: Call) -> Refusal:
+    action = call.action or "this action"
+    return Refusal("UnsupportedOperation", f"The sandbox does not offer {action}.")
+
+
+@contextlib.contextmanager
+def without_aws_settings() -> Iterator[None]:
+    """moto and boto3 read the environment, and fail on a profile that does not exist."""
+    with _LOCK:
+        hidden = {name: os.environ.pop(name) for name in aws_settings()}
+        try:
+            yield
+        finally:
+            os.environ.update(hidden)
+
+
+def aws_settings() -> list[str]:
+    names = (name for name in os.environ if name.startswith(("AWS_", "MOTO_")))
+    return [n for n in names if n != "AWS_EC2_METADATA_DISABLED" and os.environ[n] != os.devnull]
+
+
+def boto3_client(service: str, url: str) -> Any:
+    with without_aws_settings():
+        from boto3.session import Config
+
+        config = Config(
+            proxies={},
+            retries={"total_max_attempts": 1},
+            s3={"addressing_style": "path"},
+            signature_version="s3v4" if service == "s3" else "v4",
+        )
+        return _session().client(service, endpoint_url=url, config=config)
+
+
+@functools.cache
+def _session() -> Any:
+    import boto3
+
+    return boto3.Session("sandbox", "sandbox", region_name=REGION)
+
+
+@functools.cache
+def _app(service: str) -> Any:
+    from moto.moto_server.werkzeug_app import create_backend_app
+
+    return create_backend_app(service)
+
+
+def _forget_everything() -> None:
+    from moto.core.base_backend import BackendDict
+    from moto.core.model_instances import reset_model_data
+
+    # BackendDict.reset() would build each backend anew just to drop it. Only S3's holds files.
+    if s3 := sys.modules.get("moto.s3.models"):
+        for account in s3.s3_backends.values():
+            account.reset()
+        s3.s3_backends.bucket_accounts.clear()
+    for backends in BackendDict._instances:
+        backends.clear()
+    BackendDict.reset()
+    reset_model_data()
+
+
+def _environ(call: Call, body: bytes, without: tuple[str, ...]) -> dict[str, Any]:
+    path, _, query = call.target.partition("?")
+    headers = {k.upper().replace("-", "_"): v for k, v in call.headers.items()}
+    if call.service == "s3":
+        path, headers["HOST"] = object_path(call), "127.0.0.1"
+    if call.service != "s3" or signature_of(call):
+        # One region, whichever the caller signed for.
+        scope = f"sandbox/20000101/{REGION}/{call.service}/aws4_request"
+        headers["AUTHORIZATION"] = f"AWS4-HMAC-SHA256 Credential={scope}, Signature=0"
+    content_type = headers.pop("CONTENT_TYPE", "")
+    if call.service != "s3" and not call.speaks_json:
+        content_type = "application/x-www-form-urlencoded"
+    dropped = ("CONTENT_LENGTH", "TRANSFER_ENCODING", "EXPECT", "X_MOTO_ACCOUNT_ID", *without)
+    return {
+        **{f"HTTP_{name}": value for name, value in headers.items() if name not in dropped},
+        "REQUEST_METHOD": call.method,
+        "PATH_INFO": unquote(path, "latin-1"),
+        "RAW_URI": path,
+        "QUERY_STRING": query,
+        "CONTENT_TYPE": content_type,
+        "CONTENT_LENGTH": str(len(body)),
+        "SERVER_NAME": "127.0.0.1",
+        "SERVER_PORT": "80",
+        "wsgi.url_scheme": "http",
+        "wsgi.input": io.BytesIO(body),
+        "wsgi.errors": sys.stderr,
+    }

@@ -1,0 +1,196 @@
+"""What exists in the sandbox's EC2, with each thing's history so that listings can lag."""
+
+import dataclasses
+import functools
+import itertools
+import math
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, Protocol, TypeVar
+
+from ec2gahp.sandbox.messages import REGION, Refusal
+
+SELF_SHUTDOWN = "Client.InstanceInitiatedShutdown"
+USER_SHUTDOWN = "Client.UserInitiatedShutdown"
+FLEET_TAG = "aws:ec2spot:fleet-request-id"
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}-{secrets.token_hex(9)[:17]}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Thing:
+    id: str
+    tags: dict[str, str] = field(default_factory=dict)
+    created: float = field(default_factory=time.time)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Instance(Thing):
+    image: str
+    type: str
+    state: str = "running"
+    reason: str | None = None
+    ended: float = math.inf
+    token: str | None = None
+    key: str | None = None
+    user_data: bytes = b""
+    zone: str = f"{REGION}a"
+    subnet: str | None = None
+    private_ip: str | None = None
+    public_ip: str | None = None
+    groups: dict[str, str] = field(default_factory=dict)  # names by id
+    profile: str | None = None
+    shutdown_behavior: str = "stop"
+    protected: bool = False
+    reservation: str = ""
+    launch_index: int = 0
+    spot_request_id: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpotRequest(Thing):
+    template: Instance
+    price: str | None
+    token: str | None
+    launch_group: str | None
+    state: str = "open"
+    status: str = "pending-evaluation"
+    instance_id: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fleet(Thing):
+    token: str | None
+    params: dict[str, str]
+    state: str = "active"
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeyPair(Thing):
+    """Its `id` is its name."""
+
+    pair_id: str
+    material: str = field(repr=False)
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class View:
+    """What one call is allowed to know. The times are monotonic."""
+
+    born_before: float = math.inf
+    as_of: float = math.inf
+    omitted: str | None = None  # a prefix of ids
+
+
+TRUTH = View()
+T = TypeVar("T", bound=Thing)
+
+
+class Table(Generic[T]):
+    def __init__(self, noun: str, not_found: str) -> None:
+        self._noun = noun
+        self._not_found = not_found
+        self._histories: dict[str, list[tuple[float, T]]] = {}
+
+    def __contains__(self, id: str) -> bool:
+        return id in self._histories
+
+    def __getitem__(self, id: str) -> T:
+        return self._histories[id][-1][1]
+
+    def put(self, thing: T) -> T:
+        entry = (time.monotonic(), thing)
+        self._histories[thing.id] = [*self._histories.get(thing.id, ()), entry]
+        return thing
+
+    def change(self, id: str, **changes: Any) -> T:
+        return self.put(dataclasses.replace(self[id], **changes))
+
+    def remove(self, id: str) -> None:
+        self._histories.pop(id, None)
+
+    def all(self, view: View = TRUTH) -> list[T]:
+        return [thing for id in list(self._histories) if (thing := self.seen(id, view))]
+
+    def find(self, ids: list[str], view: View) -> list[T]:
+        """All of them, or a refusal that names each unknown one."""
+        found = {id: self.seen(id, view) for id in ids}
+        if unknown := [id for id, thing in found.items() if not thing]:
+            noun, verb = (f"{self._noun}s", "do") if unknown[1:] else (self._noun, "does")
+            raise Refusal(self._not_found, f"The {noun} '{', '.join(unknown)}' {verb} not exist")
+        return [thing for thing in found.values() if thing]
+
+    def seen(self, id: str, view: View) -> T | None:
+        history = self._histories.get(id)
+        if not history or history[0][0] > view.born_before:
+            return None
+        if view.omitted is not None and id.startswith(view.omitted):
+            return None
+        return next((thing for at, thing in reversed(history) if at <= view.as_of), history[0][1])
+
+
+class Machines(Protocol):
+    def boot(self, instance_id: str, user_data: bytes, on_shutdown: Callable[[], None]) -> None: ...
+    def kill(self, instance_id: str) -> None: ...
+
+
+class Cloud:
+    """Hold `lock` to change it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.instances = Table[Instance]("instance ID", "InvalidInstanceID.NotFound")
+        self.spot_requests = Table[SpotRequest](
+            "spot instance request ID", "InvalidSpotInstanceRequestID.NotFound"
+        )
+        self.fleets = Table[Fleet]("spot fleet request ID", "InvalidSpotFleetRequestId.NotFound")
+        self.key_pairs = Table[KeyPair]("key pair", "InvalidKeyPair.NotFound")
+        # By action and token: the parameters first sent with it, and the ids that they made.
+        self.tokens: dict[tuple[str, str], tuple[dict[str, str], list[str]]] = {}
+        self.machines: Machines | None = None
+        self._serials = itertools.count(4)
+
+    def launch(self, template: Instance, count: int = 1, **changes: Any) -> list[Instance]:
+        template = dataclasses.replace(template, reservation=new_id("r"), **changes)
+        return [self._launch_one(template, index) for index in range(count)]
+
+    def terminate(self, id: str, reason: str) -> None:
+        with self.lock:
+            if self.instances[id].state == "terminated":
+                return
+            ended = self.instances.change(id, state="terminated", reason=reason, ended=time.time())
+            if ended.spot_request_id:
+                self._close_spot_request(self.spot_requests[ended.spot_request_id], reason)
+            if self.machines:
+                self.machines.kill(id)
+
+    def _launch_one(self, template: Instance, index: int) -> Instance:
+        serial = next(self._serials)
+        instance = dataclasses.replace(
+            template,
+            id=new_id("i"),
+            created=time.time(),
+            launch_index=index,
+            private_ip=template.private_ip or f"172.31.{serial >> 8 & 255}.{serial & 255}",
+            public_ip=f"198.18.{serial >> 8 & 255}.{serial & 255}",  # reserved for tests
+        )
+        self.instances.put(instance)
+        if self.machines and instance.user_data:
+            on_shutdown = functools.partial(self._shut_down_soon, instance.id)
+            self.machines.boot(instance.id, instance.user_data, on_shutdown)
+        return instance
+
+    def _shut_down_soon(self, id: str) -> None:
+        # In a thread of its own, since `kill` may wait for the caller's with the lock held.
+        threading.Thread(target=self.terminate, args=(id, SELF_SHUTDOWN), daemon=True).start()
+
+    def _close_spot_request(self, request: SpotRequest, reason: str) -> None:
+        cause = "by-price" if reason.startswith("Server.") else "by-user"
+        state = "closed" if request.state == "active" else request.state
+        self.spot_requests.change(request.id, state=state, status=f"instance-terminated-{cause}")

@@ -1,0 +1,67 @@
+"""Ids, filters and pages, as every Describe action has them."""
+
+import fnmatch
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ec2gahp.sandbox.ec2.cloud import T, Table, Thing
+from ec2gahp.sandbox.ec2.request import Query, Request, invalid
+from ec2gahp.sandbox.messages import Refusal
+
+MAX_PAGE = 1000
+
+# A filter's name, and the attribute that it looks at.
+Filters = Mapping[str, str]
+
+
+def select(request: Request, table: Table[T], id_list: str, filters: Filters) -> list[T]:
+    ids = request.query.strings(id_list)
+    if ids and "MaxResults" in request.query:
+        message = f"The parameter {id_list} cannot be used with the parameter maxResults"
+        raise Refusal("InvalidParameterCombination", message)
+    things = table.find(ids, request.view) if ids else table.all(request.view)
+    for each in request.query.structures("Filter"):
+        things = list(filter(_test(each, filters), things))
+    return things
+
+
+def page(request: Request, table: Table[T], things: list[T]) -> tuple[list[T], str | None]:
+    """One page and its successor's token, which is `LAST-ID-SHOWN:WAS-EMPTY`."""
+    last, _, was_empty = request.query.get("NextToken", ":").partition(":")
+    if last:
+        if last not in table:
+            raise Refusal("InvalidPaginationToken", "The pagination token is invalid.")
+        order = {thing.id: position for position, thing in enumerate(table.all())}
+        things = [thing for thing in things if order[thing.id] > order[last]]
+    size = request.query.number("MaxResults", 0)
+    if "MaxResults" in request.query and not 5 <= size <= MAX_PAGE:
+        raise invalid("maxResults", str(size), f"Expecting a value from 5 to {MAX_PAGE}.")
+    if not any(name.endswith("Id.1") for name in request.query):
+        if not was_empty and request.fault("empty-pages"):
+            return [], f"{last}:empty"
+        if fault := request.fault("pages"):
+            size = min(size or MAX_PAGE, fault.details.get("size", 2))
+    if size and len(things) > size:
+        return things[:size], f"{things[size - 1].id}:"
+    return things, None
+
+
+def _test(given: Query, filters: Filters) -> Callable[[Thing], bool]:
+    name = given.required("Name")
+    if name not in filters and name not in ("tag-key", "tag-value") and name[:4] != "tag:":
+        raise Refusal("InvalidParameterValue", f"The filter '{name}' is invalid")
+    # EC2's only wildcards are * and ?.
+    patterns = [value.replace("[", "[[]") for value in given.strings("Value")]
+
+    def values(thing: Thing) -> Any:
+        if name in filters:
+            return [getattr(thing, filters[name])]
+        if name.startswith("tag:"):
+            return [thing.tags.get(name.removeprefix("tag:"))]
+        return thing.tags.keys() if name == "tag-key" else thing.tags.values()
+
+    return lambda thing: any(
+        value is not None and fnmatch.fnmatchcase(value, pattern)
+        for value in values(thing)
+        for pattern in patterns
+    )

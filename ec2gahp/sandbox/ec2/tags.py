@@ -1,0 +1,75 @@
+"""Tags on instances, spot requests and fleets."""
+
+from typing import Any
+
+from ec2gahp.sandbox.ec2.cloud import Cloud, Table, Thing
+from ec2gahp.sandbox.ec2.request import Document, Query, Request, invalid, missing
+from ec2gahp.sandbox.messages import Refusal
+
+MAX_TAGS = 50
+MAX_KEY = 128
+MAX_VALUE = 256
+
+
+def table_of(cloud: Cloud, id: str) -> Table[Any] | None:
+    """None for the things that moto keeps."""
+    tables: dict[str, Table[Any]] = {
+        "i": cloud.instances,
+        "sir": cloud.spot_requests,
+        "sfr": cloud.fleets,
+    }
+    return tables.get(id.partition("-")[0])
+
+
+def specified_tags(query: Query, resource_type: str) -> dict[str, str]:
+    specs = (*query.structures("TagSpecification"), *query.structures("TagSpecificationSet"))
+    chosen = (spec for spec in specs if spec.get("ResourceType") == resource_type)
+    return _within_limit({key: value for spec in chosen for key, value in _tags(spec).items()})
+
+
+def tag_set(thing: Thing) -> list[Document] | None:
+    return [{"key": key, "value": value} for key, value in thing.tags.items()] or None
+
+
+def create_tags(request: Request) -> Document:
+    if not (tags := _tags(request.query)):
+        raise missing("tagSet")
+    changes = [(table, id, _within_limit(table[id].tags | tags)) for table, id in _named(request)]
+    for table, id, merged in changes:
+        table.change(id, tags=merged)
+    return {"return": True}
+
+
+def delete_tags(request: Request) -> Document:
+    keys = _tags(request.query)
+    for table, id in _named(request):
+        table.change(id, tags={k: v for k, v in table[id].tags.items() if keys and k not in keys})
+    return {"return": True}
+
+
+def _named(request: Request) -> list[tuple[Table[Any], str]]:
+    named = []
+    for id in request.query.strings("ResourceId"):
+        if not (table := table_of(request.cloud, id)):
+            raise Refusal("InvalidID", f"The ID '{id}' is not valid")
+        table.find([id], request.view)
+        named.append((table, id))
+    if not named:
+        raise missing("resourceIdSet")
+    return named
+
+
+def _tags(query: Query) -> dict[str, str]:
+    tags = {tag.get("Key", ""): tag.get("Value", "") for tag in query.structures("Tag")}
+    for key, value in tags.items():
+        if not 0 < len(key) <= MAX_KEY or key.startswith("aws:"):
+            raise invalid("key", key, f"It takes 1 to {MAX_KEY} characters; 'aws:' is reserved.")
+        if len(value) > MAX_VALUE:
+            raise invalid("value", value, f"It takes up to {MAX_VALUE} characters.")
+    return tags
+
+
+def _within_limit(tags: dict[str, str]) -> dict[str, str]:
+    if len(tags) > MAX_TAGS:
+        raise Refusal("TagLimitExceeded", f"A resource takes at most {MAX_TAGS} tags.")
+    return tags

@@ -1,0 +1,138 @@
+"""The faults on offer, their command-line syntax, and which of them strike a call."""
+
+import math
+import random
+import threading
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from ec2gahp.sandbox.messages import Call
+
+_STATUSES = ("500", "502", "503", "504")
+_ERROR = ("code", "status", "message")
+
+# Each kind, with the details that it takes. docs/sandbox.md says what they do.
+BEFORE: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("reset-before", "outage", "foreign", "throttle", "401", "403"), ()),
+    **dict.fromkeys(_STATUSES, ()),
+    "error": _ERROR,
+    "hang": ("seconds",),
+}
+AFTER: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(("reset-after", "foreign-after", "cut"), ()),
+    **{f"{status}-after": () for status in _STATUSES},
+    "error-after": _ERROR,
+    **dict.fromkeys(("hang-after", "slow", "drip"), ("seconds",)),
+}
+HANDSHAKE: dict[str, tuple[str, ...]] = {"tls": (), "untrusted": ()}
+KINDS = {
+    **BEFORE,
+    **AFTER,
+    **HANDSHAKE,
+    "clock": ("seconds",),
+    "lag": ("seconds",),
+    "stale": ("seconds",),
+    "omit": ("id",),
+    "pages": ("size",),
+    "empty-pages": (),
+    "no-capacity": ("code", "status", "capacity"),
+    "spot-open": (),
+    "quotas": (),
+    "openstack": (),
+    "sqs-twice": (),
+    "sqs-late": ("seconds",),
+    "sqs-shuffle": (),
+    "sqs-miss": (),
+}
+# Each number's type and range.
+_NUMBERS: dict[str, tuple[type, float, float]] = {
+    "times": (int, 0, math.inf),
+    "rate": (float, 0, 1),
+    "seconds": (float, 0, 1e9),
+    "status": (int, 200, 599),
+    "size": (int, 1, 1000),
+    "capacity": (int, 0, math.inf),
+}
+_CLOCK_OFFSET = (float, -1e9, 1e9)
+
+
+@dataclass
+class Fault:
+    kind: str
+    action: str | None  # or a service's name
+    times: int | None
+    rate: float | None
+    details: dict[str, Any]
+    since: float = field(default_factory=time.monotonic)
+    healed: threading.Event = field(default_factory=threading.Event)
+
+
+def make_fault(kind: str, action: str | None, details: dict[str, Any]) -> Fault:
+    if kind not in KINDS:
+        raise ValueError(f"unknown fault {kind!r}; choose from {', '.join(KINDS)}")
+    if action and kind in HANDSHAKE:
+        raise ValueError(f"the fault {kind} strikes before the action is known; name none")
+    values = {k: _checked(kind, k, v) for k, v in details.items() if v is not None}
+    if kind.startswith("error") and "code" not in values:
+        raise ValueError(f"the fault {kind} needs a code")
+    return Fault(kind, action, values.pop("times", None), values.pop("rate", None), values)
+
+
+def parse_fault(text: str) -> Fault:
+    """Read `KIND[:ACTION][,NAME=VALUE]...`."""
+    head, *pairs = text.split(",")
+    kind, _, action = head.partition(":")
+    return make_fault(kind, action or None, dict(pair.partition("=")[::2] for pair in pairs))
+
+
+def _checked(kind: str, name: str, value: Any) -> Any:
+    allowed = ("times", "rate", *KINDS[kind])
+    if name not in allowed:
+        raise ValueError(f"the fault {kind} takes {', '.join(allowed)}, not {name!r}")
+    if name not in _NUMBERS:
+        return value
+    convert, least, most = _CLOCK_OFFSET if (kind, name) == ("clock", "seconds") else _NUMBERS[name]
+    try:
+        if least <= convert(value) <= most:
+            return convert(value)
+    except ValueError:
+        pass
+    number = "a whole number" if convert is int else "a number"
+    raise ValueError(f"{name} must be {number} from {least:g} to {most:g}, not {value!r}")
+
+
+class Faults:
+    def __init__(self, seed: int) -> None:
+        self.random = random.Random(seed)
+        self._faults: list[Fault] = []
+        self._lock = threading.Lock()
+
+    def add(self, fault: Fault) -> None:
+        with self._lock:
+            self._faults.append(fault)
+
+    def heal(self, kind: str | None = None) -> None:
+        with self._lock:
+            for fault in self._faults:
+                if kind in (None, fault.kind):
+                    fault.healed.set()
+            self._faults = [fault for fault in self._faults if not fault.healed.is_set()]
+
+    def armed(self, *kinds: str) -> bool:
+        return any(fault.kind in kinds and fault.times != 0 for fault in self._faults)
+
+    def strike(self, kinds: str | Collection[str], call: Call | None = None) -> Fault | None:
+        """Use up the oldest fault of these kinds that hits the call."""
+        kinds = (kinds,) if isinstance(kinds, str) else kinds
+        names = (None, call.action, call.service) if call else (None,)
+        with self._lock:
+            for fault in self._faults:
+                if fault.kind not in kinds or fault.action not in names or fault.times == 0:
+                    continue
+                if fault.rate is None or self.random.random() < fault.rate:
+                    if fault.times:
+                        fault.times -= 1
+                    return fault
+        return None

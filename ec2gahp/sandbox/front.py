@@ -1,0 +1,136 @@
+"""A call's way through the sandbox: the log, the faults, the keys, then its service."""
+
+import time
+from email.utils import formatdate
+
+from ec2gahp.sandbox.annex import Functions, Stacks
+from ec2gahp.sandbox.backend import Backend
+from ec2gahp.sandbox.ec2.cloud import Cloud
+from ec2gahp.sandbox.ec2.service import Ec2
+from ec2gahp.sandbox.faults import AFTER, BEFORE, Fault, Faults
+from ec2gahp.sandbox.messages import DECLARATION, Call, Refusal, Reply
+from ec2gahp.sandbox.objects import Objects
+from ec2gahp.sandbox.queues import Queues
+from ec2gahp.sandbox.routing import identify
+from ec2gahp.sandbox.signatures import Keys, bad_keys, check_keys, check_time
+
+_DISRUPTIONS = BEFORE.keys() | AFTER.keys()
+_FOREIGN_PAGE = b"<html><head><title>Welcome</title></head><body>Please sign in.</body></html>"
+# Each service's code and status, with a last resort under "".
+_THROTTLED = {"ec2": ("RequestLimitExceeded", 503), "s3": ("SlowDown", 503)}
+_THROTTLED |= {"lambda": ("TooManyRequestsException", 429), "": ("ThrottlingException", 400)}
+_NO_FAULTS = Faults(0)
+
+
+class Front:
+    def __init__(self, cloud: Cloud, backend: Backend, faults: Faults, *, keep_calls: bool) -> None:
+        self.calls: list[Call] = []
+        self.keys: dict[str, Keys] = {}
+        self.functions = Functions(backend)
+        self._faults = faults
+        self._keep_calls = keep_calls
+        self._services = {
+            "ec2": Ec2(cloud, backend).answer,
+            "s3": Objects(backend).answer,
+            "sqs": Queues(backend).answer,
+            "lambda": self.functions.answer,
+            "cloudformation": Stacks(backend).answer,
+            "events": lambda call, _: backend.forward(call),
+            "iam": lambda call, _: backend.forward(call),
+        }
+
+    def answer(self, call: Call) -> tuple[Reply | None, Fault | None]:
+        """The reply, or None for a reset, and the fault that its delivery is to suffer."""
+        try:
+            identify(call)
+        except Refusal as refusal:
+            return _stamped(call, refusal.reply(call)), None
+        if self._keep_calls:
+            self.calls.append(call)
+        clock = self._faults.strike("clock", call)
+        offset = clock.details.get("seconds", 3600) if clock else 0
+        fault = self._faults.strike(_DISRUPTIONS, call)
+        call.fault = fault.kind if fault else None
+        reply = self._disrupted(call, fault, offset) if fault else self._checked(call, offset)
+        if reply and call.fault not in ("foreign", "foreign-after"):
+            reply = _stamped(call, reply, offset)
+            if call.service == "ec2" and self._faults.armed("openstack"):
+                _disguise_as_openstack(reply)
+        return reply, fault
+
+    def answer_truly(self, call: Call) -> tuple[Reply, None]:
+        try:
+            identify(call)
+            return _stamped(call, self._serve(call, _NO_FAULTS)), None
+        except Refusal as refusal:
+            return _stamped(call, refusal.reply(call)), None
+
+    def _disrupted(self, call: Call, fault: Fault, offset: float) -> Reply | None:
+        reply = self._checked(call, offset) if fault.kind in AFTER else None
+        effect = fault.kind.removesuffix("-before").removesuffix("-after")
+        if effect in ("reset", "outage"):
+            return None
+        if effect == "foreign":
+            return Reply(200, _FOREIGN_PAGE, {"Content-Type": "text/html"})
+        if effect in ("cut", "drip"):
+            return reply
+        if effect == "slow":
+            fault.healed.wait(fault.details.get("seconds", 5))
+            return reply
+        if effect == "hang":
+            fault.healed.wait(fault.details.get("seconds"))
+            return None
+        return _refusal(effect, call, fault).reply(call)
+
+    def _checked(self, call: Call, offset: float) -> Reply:
+        try:
+            check_time(call, time.time() + offset, check_skew=bool(offset or self.keys))
+            if self.keys:
+                check_keys(call, self.keys)
+            return self._serve(call, self._faults)
+        except Refusal as refusal:
+            return refusal.reply(call)
+
+    def _serve(self, call: Call, faults: Faults) -> Reply:
+        if call.service not in self._services:
+            raise Refusal("InvalidAction", f"The sandbox has no service {call.service}.")
+        try:
+            return self._services[call.service](call, faults)
+        except Refusal:
+            raise
+        except Exception as error:
+            # Not a 5xx: the client would retry it, and so hide it.
+            raise Refusal("SandboxError", f"{call.action} failed: {error!r}") from error
+
+
+def _refusal(effect: str, call: Call, fault: Fault) -> Refusal:
+    if effect == "401":
+        return bad_keys(call)
+    if effect == "403":
+        code = "UnauthorizedOperation" if call.service == "ec2" else "AccessDenied"
+        return Refusal(
+            code, f"You are not authorized to perform {call.service}:{call.action}.", 403
+        )
+    if effect == "throttle":
+        code, status = _THROTTLED.get(call.service, _THROTTLED[""])
+        return Refusal(code, "Request limit exceeded.", status)
+    if effect == "error":
+        return Refusal(**{"message": "The sandbox was told to refuse this.", **fault.details})
+    code = "InternalError" if effect == "500" else "Unavailable"
+    return Refusal(code, "An internal error has occurred.", int(effect))
+
+
+def _stamped(call: Call, reply: Reply, clock_offset: float = 0) -> Reply:
+    reply.headers["Date"] = formatdate(time.time() + clock_offset, usegmt=True)
+    reply.headers["x-amz-request-id" if call.service == "s3" else "x-amzn-RequestId"] = (
+        call.request_id
+    )
+    if call.service in ("ec2", "s3"):
+        reply.headers["Server"] = f"Amazon{call.service.upper()}"
+    return reply
+
+
+def _disguise_as_openstack(reply: Reply) -> None:
+    del reply.headers["Server"]
+    if isinstance(reply.body, bytes):
+        reply.body = reply.body.removeprefix(DECLARATION.encode())
