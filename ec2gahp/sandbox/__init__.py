@@ -5,9 +5,9 @@
         box.fail("reset-after", "RunInstances", times=1)
         box.fail("500", rate=0.3)           # neither times nor rate: until healed
         box.fail("error", "CreateTags", code="TagLimitExceeded", status=400)
-        box.fail("lag", seconds=8)          # every kind, with its details: faults.KINDS
+        box.fail("lag", seconds=8)          # every kind is in docs/sandbox.md
         box.heal()                          # or box.heal("lag")
-        box.calls                           # .service .action .params .headers .status
+        box.calls                           # .service .action .params .headers .status .fault
 
 The true state, whatever the faults:
 

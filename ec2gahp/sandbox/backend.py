@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator
@@ -17,15 +18,19 @@ from ec2gahp.sandbox.signatures import signature_of
 _LOCK = threading.RLock()
 _USERS: set["Backend"] = set()
 _OWN_HEADERS = {"date", "server", "x-amzn-requestid", "x-amz-request-id", "status", "connection"}
-# With these moto could start a container or call out.
-_REFUSED = {"PutEvents", "PutBucketNotificationConfiguration"}
 
 
 class Backend:
+    def __init__(self, scheme: str) -> None:
+        self._scheme = scheme
+        self._closed = False
+
     @contextlib.contextmanager
     def models(self, service: str) -> Iterator[Any]:
         """moto's own objects for a service, held for the caller alone."""
         with _LOCK, without_aws_settings():
+            if self._closed:  # a late call must leave nothing for the next sandbox to find
+                raise Refusal("Unavailable", "The sandbox is closed.", 503)
             _USERS.add(self)
             from moto.backends import get_backend
 
@@ -36,9 +41,10 @@ class Backend:
         self, call: Call, body: bytes | None = None, without: tuple[str, ...] = ()
     ) -> Reply:
         """Have moto answer a call, perhaps with another body or without some headers."""
-        if call.action in _REFUSED:
+        if _could_call_out(call):
             raise unsupported(call)
         environ = _environ(call, call.content() if body is None else body, without)
+        environ["wsgi.url_scheme"] = self._scheme
         with self.models(call.service):
             from werkzeug.test import run_wsgi_app
 
@@ -51,17 +57,24 @@ class Backend:
         return self.forward(form, urlencode(params).encode())
 
     def close(self) -> None:
-        if self not in _USERS:
-            return
-        with _LOCK, without_aws_settings():
+        with _LOCK:
+            self._closed = True
+            if self in _USERS and len(_USERS) == 1:
+                with without_aws_settings():
+                    _forget_everything()
             _USERS.discard(self)
-            if not _USERS:
-                _forget_everything()
 
 
 def unsupported(call: Call) -> Refusal:
     action = call.action or "this action"
     return Refusal("UnsupportedOperation", f"The sandbox does not offer {action}.")
+
+
+def _could_call_out(call: Call) -> bool:
+    """An event that reaches a target makes moto start a container, or post to a URL."""
+    if call.service == "events":
+        return "EventPattern" in call.params or not re.search("Rule|Target", call.action)
+    return call.service == "s3" and "notification" in call.params
 
 
 @contextlib.contextmanager
@@ -145,7 +158,6 @@ def _environ(call: Call, body: bytes, without: tuple[str, ...]) -> dict[str, Any
         "CONTENT_LENGTH": str(len(body)),
         "SERVER_NAME": "127.0.0.1",
         "SERVER_PORT": "80",
-        "wsgi.url_scheme": "http",
         "wsgi.input": io.BytesIO(body),
         "wsgi.errors": sys.stderr,
     }

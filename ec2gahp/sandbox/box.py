@@ -35,7 +35,7 @@ class Sandbox:
         self._client_certificates = client_certificates
         self._run_agents = run_agents
         self._faults = Faults(seed)
-        self._backend = Backend()
+        self._backend = Backend("https" if self._tls else "http")
         self._cloud = Cloud()
         self._front = Front(self._cloud, self._backend, self._faults, keep_calls=keep_calls)
         self._clients: dict[str, Any] = {}

@@ -21,7 +21,7 @@ BEFORE: dict[str, tuple[str, ...]] = {
     "hang": ("seconds",),
 }
 AFTER: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("reset-after", "foreign-after", "cut"), ()),
+    **dict.fromkeys(("reset-after", "foreign-after", "cut", "cut-document"), ()),
     **{f"{status}-after": () for status in _STATUSES},
     "error-after": _ERROR,
     **dict.fromkeys(("hang-after", "slow", "drip"), ("seconds",)),

@@ -1,10 +1,11 @@
 """A call's way through the sandbox: the log, the faults, the keys, then its service."""
 
 import time
+from collections.abc import Callable
 from email.utils import formatdate
 
 from ec2gahp.sandbox.annex import Functions, Stacks
-from ec2gahp.sandbox.backend import Backend
+from ec2gahp.sandbox.backend import Backend, unsupported
 from ec2gahp.sandbox.ec2.cloud import Cloud
 from ec2gahp.sandbox.ec2.service import Ec2
 from ec2gahp.sandbox.faults import AFTER, BEFORE, Fault, Faults
@@ -29,7 +30,7 @@ class Front:
         self.functions = Functions(backend)
         self._faults = faults
         self._keep_calls = keep_calls
-        self._services = {
+        self._services: dict[str, Callable[[Call, Faults], Reply]] = {
             "ec2": Ec2(cloud, backend).answer,
             "s3": Objects(backend).answer,
             "sqs": Queues(backend).answer,
@@ -72,7 +73,9 @@ class Front:
             return None
         if effect == "foreign":
             return Reply(200, _FOREIGN_PAGE, {"Content-Type": "text/html"})
-        if effect in ("cut", "drip"):
+        if effect == "cut-document" and reply and isinstance(reply.body, bytes):
+            reply.body = reply.body[: len(reply.body) // 2]
+        if effect in ("cut", "cut-document", "drip"):
             return reply
         if effect == "slow":
             fault.healed.wait(fault.details.get("seconds", 5))
@@ -98,6 +101,8 @@ class Front:
             return self._services[call.service](call, faults)
         except Refusal:
             raise
+        except NotImplementedError as error:
+            raise unsupported(call) from error
         except Exception as error:
             # Not a 5xx: the client would retry it, and so hide it.
             raise Refusal("SandboxError", f"{call.action} failed: {error!r}") from error

@@ -32,6 +32,7 @@ class Listener:
         self.port: int = self._socket.getsockname()[1]
         self._connections: set[socket.socket] = set()
         self.idle: set[socket.socket] = set()
+        self._closed = threading.Event()
         self._acceptor = threading.Thread(target=self._accept, name="sandbox", daemon=True)
         self._acceptor.start()
 
@@ -39,17 +40,21 @@ class Listener:
         _shut_down(self.idle)
 
     def close(self) -> None:
+        self._closed.set()
         _shut_down({self._socket})  # wakes accept(), which close() would not
         self._acceptor.join()
         self._socket.close()
         _shut_down(self._connections)
 
     def _accept(self) -> None:
-        with contextlib.suppress(OSError):
-            while True:
+        while not self._closed.is_set():
+            try:
                 connection, _ = self._socket.accept()
-                self._connections.add(connection)
-                threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
+            except OSError:  # closed, or out of descriptors for now
+                self._closed.wait(0.1)
+                continue
+            self._connections.add(connection)
+            threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
 
     def _serve(self, plain: socket.socket) -> None:
         # TLS takes over its socket, so it gets a duplicate, and `plain` can always be shut down.
@@ -120,8 +125,7 @@ class _Exchange(BaseHTTPRequestHandler):
             _copy(self.rfile, body, int(self.headers.get("Content-Length", 0)))
 
     def _send(self, reply: Reply, fault: Fault | None) -> None:
-        kind = fault.kind if fault else None
-        if kind == "cut" or self._listener.faults.armed(*HANDSHAKE):
+        if (fault and fault.kind == "cut") or self._listener.faults.armed(*HANDSHAKE):
             self.close_connection = True
         if isinstance(reply.body, bytes) and self.command != "HEAD":
             reply.headers["Content-Length"] = str(len(reply.body))

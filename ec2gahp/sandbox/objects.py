@@ -1,8 +1,24 @@
-"""Objects, kept by moto."""
+"""S3. moto keeps the buckets and names; objects' bytes pass it by, since it copies them whole."""
+
+import base64
+import dataclasses
+import hashlib
+import io
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import IO
+from urllib.parse import quote
 
 from ec2gahp.sandbox.backend import Backend
 from ec2gahp.sandbox.faults import Faults
-from ec2gahp.sandbox.messages import Call, Reply
+from ec2gahp.sandbox.listener import BLOCK, copy_chunks
+from ec2gahp.sandbox.messages import Call, Refusal, Reply
+
+_ABOUT_THE_BYTES = ("X_AMZ_CONTENT_SHA256", "X_AMZ_SDK_CHECKSUM_ALGORITHM", "CONTENT_MD5")
 
 
 class Objects:
@@ -10,4 +26,116 @@ class Objects:
         self._backend = backend
 
     def answer(self, call: Call, _: Faults) -> Reply:
+        if call.action == "PutObject" and "X-Amz-Copy-Source" not in call.headers:
+            return self._store(call, _uploaded(call))
+        if call.action == "PostObject":
+            return self._post(call)
+        if call.action == "GetObject" and not call.params.keys() & {"versionId", "partNumber"}:
+            return self._get(call)
         return self._backend.forward(call)
+
+    def _store(self, call: Call, content: IO[bytes]) -> Reply:
+        """Have moto store an empty object, then give it the file as its buffer."""
+        content.seek(0)
+        digest = hashlib.md5(usedforsecurity=False)
+        while block := content.read(BLOCK):
+            digest.update(block)
+        with self._backend.models("s3") as s3:
+            reply = self._backend.forward(call, b"", without=_ABOUT_THE_BYTES)
+            if reply.status != 200:
+                content.close()
+                return reply
+            stored = s3.get_object(call.params["Bucket"], call.params["Key"])
+            stored._value_buffer.close()
+            stored._value_buffer, stored._etag = content, digest.hexdigest()
+            stored.contentsize = content.tell()
+            reply.headers["Etag"] = stored.etag
+        return reply
+
+    def _post(self, call: Call) -> Reply:
+        fields, content = _posted(call)
+        bucket, key = call.params["Bucket"], fields["key"]
+        call.params["Key"] = key
+        put = dataclasses.replace(call, method="PUT", target=f"/{bucket}/{quote(key)}?Signature=")
+        reply = self._store(put, content)
+        if reply.status == 200:
+            reply.status = int(fields.get("success_action_status", 204))
+        return reply
+
+    def _get(self, call: Call) -> Reply:
+        with self._backend.models("s3") as s3:
+            reply = self._backend.forward(dataclasses.replace(call, method="HEAD"))
+            if reply.status not in (200, 206):
+                return self._backend.forward(call)  # only this has the error's body
+            stored = s3.get_object(call.params["Bucket"], call.params["Key"])
+            if stored.size <= BLOCK:
+                return self._backend.forward(call)
+            stored._value_buffer.rollover()
+            stored._value_buffer.flush()
+            # A descriptor of our own outlives the object's deletion.
+            file = io.FileIO(os.dup(stored._value_buffer.fileno()))
+        # moto's HEAD gives an upload in parts a checksum that is not of its bytes.
+        reply.headers = {k: v for k, v in reply.headers.items() if "Checksum" not in k}
+        start = reply.headers.get("Content-Range", "bytes 0-").split()[1].partition("-")[0]
+        reply.body = _read(file, int(start), int(reply.headers["Content-Length"]))
+        return reply
+
+
+def _read(file: io.FileIO, start: int, size: int) -> Iterator[bytes]:
+    with file:
+        for offset in range(start, start + size, BLOCK):
+            yield os.pread(file.fileno(), min(BLOCK, start + size - offset), offset)
+
+
+def _new_file() -> IO[bytes]:
+    return tempfile.SpooledTemporaryFile(BLOCK)
+
+
+def _uploaded(call: Call) -> IO[bytes]:
+    content = _new_file()
+    call.body.seek(0)
+    if call.headers.get("X-Amz-Content-SHA256", "").startswith("STREAMING-"):
+        copy_chunks(call.body, content)
+    else:
+        shutil.copyfileobj(call.body, content, BLOCK)
+    return content
+
+
+def _posted(call: Call) -> tuple[dict[str, str], IO[bytes]]:
+    """The fields and the file of a presigned POST."""
+    from werkzeug.formparser import FormDataParser
+    from werkzeug.http import parse_options_header
+
+    mimetype, options = parse_options_header(call.headers.get("Content-Type"))
+    size = call.size
+    call.body.seek(0)
+    parser = FormDataParser(stream_factory=lambda *_, **__: _new_file())
+    _, form, files = parser.parse(call.body, mimetype, size, options)
+    if "key" not in form or "file" not in files:
+        raise Refusal("InvalidArgument", "POST requires a field named 'key' and one file.")
+    fields = {name.lower(): value for name, value in form.items()}
+    content = files["file"].stream
+    try:
+        _check_policy(fields | {"bucket": call.params["Bucket"]}, content.seek(0, io.SEEK_END))
+    except Refusal:
+        content.close()
+        raise
+    return fields, content
+
+
+def _check_policy(fields: dict[str, str], size: int) -> None:
+    if "policy" not in fields:
+        raise Refusal("AccessDenied", "Access Denied", 403)
+    policy = json.loads(base64.b64decode(fields["policy"]))
+    if datetime.fromisoformat(policy["expiration"]) < datetime.now(UTC):
+        raise Refusal("AccessDenied", "Invalid according to Policy: Policy expired.", 403)
+    for condition in policy["conditions"]:
+        test, name, value = ("eq", *condition.popitem()) if type(condition) is dict else condition
+        if test == "content-length-range":
+            if not int(name) <= size <= int(value):
+                code = "EntityTooSmall" if size < int(name) else "EntityTooLarge"
+                raise Refusal(code, "Your proposed upload is outside the allowed size.")
+            continue
+        given = fields.get(name.removeprefix("$").lower(), "")
+        if not (given == value if test == "eq" else given.startswith(value)):
+            raise Refusal("AccessDenied", f"Invalid according to Policy: {name}", 403)

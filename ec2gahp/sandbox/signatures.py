@@ -65,7 +65,7 @@ def bad_keys(call: Call) -> Refusal:
 
 
 def check_keys(call: Call, known: dict[str, Keys]) -> None:
-    if call.action == "PostObject":  # signed inside its form, which only moto reads
+    if call.action == "PostObject":  # of its form, only the policy is checked
         return
     signature = signature_of(call)
     keys = known.get(signature.access_key) if signature else None

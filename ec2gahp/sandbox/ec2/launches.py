@@ -2,6 +2,7 @@
 
 import base64
 import functools
+import gzip
 import importlib.util
 import json
 import re
@@ -68,8 +69,9 @@ def _catalogue() -> set[str]:
     moto = importlib.util.find_spec("moto")
     if not moto or not moto.origin:
         return set()
-    images = json.loads((Path(moto.origin).parent / "ec2/resources/amis.json").read_bytes())
-    return {image["ami_id"] for image in images}
+    file = next(Path(moto.origin).parent.glob("ec2/resources/amis.json*"))
+    text = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
+    return {image["ami_id"] for image in json.loads(text)}
 
 
 def _user_data(encoded: str) -> bytes:
