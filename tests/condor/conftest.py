@@ -12,6 +12,7 @@ shared between tests and each costs some seconds to start, so check several thin
         pool.wait_until(lambda: len(box.alive()) == 2, "both are alive")
         assert pool.queue()[jobs[0]]["JobStatus"] == Status.RUNNING
 
+For plain EC2 jobs, the `judge` fixture has the usual steps and checks.
 HTCondor runs as alice, who cannot read `tmp_path`: use `pool.home`, `pool.write` and `pool.run`,
 which also work before `pool.start`. A failure shows the end of each log and keeps the files.
 """
@@ -22,6 +23,7 @@ from pathlib import Path
 import pytest
 
 from tests.condor import lab
+from tests.condor.judge import Judge
 from tests.condor.pool import Pool
 
 
@@ -53,3 +55,8 @@ def box():
 
     with Sandbox() as sandbox:
         yield sandbox
+
+
+@pytest.fixture
+def judge(pool, box):
+    return Judge(pool, box)

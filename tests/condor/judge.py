@@ -1,0 +1,143 @@
+"""Takes EC2 jobs through their lives, judged by the user log and by what exists in the sandbox."""
+
+import os
+import re
+import signal
+
+import pytest
+
+from tests.condor.pool import Status
+from tests.condor.userlog import Code
+
+PROMPTLY = 90  # seconds: ample on a busy machine, yet far from the deadline of a retried request
+RESUBMIT = 300  # the grid manager's pause before it repeats a START; not a knob
+_CRASH = re.compile(r'ERROR ".*|Caught signal.*')
+
+
+class Judge:
+    """Every wait fails at once on a hold, a completion or a crash that the test did not ask for."""
+
+    def __init__(self, pool, box):
+        self.pool = pool
+        self.box = box
+        self._holds_expected = 0
+        self._shut_down = set()
+        self._crashes_expected = 0
+
+    def submit(self, count=1, **commands):
+        # HTCondor's own server takes its region from the name; ours must run the same jobs.
+        url = self.box.url.replace("127.0.0.1", "ec2.us-east-1.lab.test")
+        return self.pool.submit_ec2(url, count, **commands)
+
+    def wait_until(self, condition, what, timeout=PROMPTLY):
+        def checked():
+            value = condition()
+            self._check()
+            return value
+
+        return self.pool.wait_until(checked, what, timeout, every=1)
+
+    def logged(self, code, jobs, timeout=PROMPTLY):
+        def all_logged():
+            return {event.job for event in self.pool.events(code)} >= set(jobs)
+
+        self.wait_until(all_logged, f"{jobs} log {code.name}", timeout)
+
+    def struck(self, action=None):
+        """The kinds of fault that have hit calls so far."""
+        return [c.fault for c in self.box.calls if c.fault and action in (None, c.action)]
+
+    def calls(self, action):
+        return [call for call in self.box.calls if call.action == action]
+
+    def polls(self, count=3):
+        """Let the grid manager ask for more listings, and so act on all but the last."""
+
+        def asked():
+            return self.pool.log().count("<- 'EC2_VM_STATUS_ALL ")
+
+        goal = asked() + count
+        self.wait_until(lambda: asked() >= goal, f"{count} more polls")
+
+    def instances(self, jobs):
+        """The instance that the queue has for each job, or None."""
+        queue = self.pool.queue()
+        ids = [queue[job].get("GridJobId") or "" for job in jobs]  # ec2 URL TOKEN INSTANCE
+        return [words[3] if len(words := id.split()) == 4 else None for id in ids]
+
+    def running(self, jobs, timeout=PROMPTLY):
+        """Wait until each job runs on a live instance of its own, and return those."""
+
+        def all_run():
+            queue = self.pool.queue()
+            return all(queue.get(job, {}).get("JobStatus") == Status.RUNNING for job in jobs)
+
+        self.wait_until(all_run, f"{jobs} run", timeout)
+        instances = self.instances(jobs)
+        assert len(set(instances)) == len(jobs), "jobs share an instance"
+        assert set(instances) <= set(self.box.alive())
+        return instances
+
+    def alive(self, instances, timeout=PROMPTLY):
+        """Wait until exactly these are alive."""
+        self.wait_until(
+            lambda: set(self.box.alive()) == set(instances), f"only {instances} live", timeout
+        )
+
+    def complete(self, jobs, **how):
+        self._shut_down.update(jobs)
+        for instance in self.instances(jobs):
+            self.box.shut_down(instance, **how)
+        self.left(jobs, Code.TERMINATED)
+
+    def remove(self, jobs):
+        self.pool.rm(jobs)
+        self.left(jobs, Code.ABORTED)
+
+    def left(self, jobs, code=Code.ABORTED, timeout=PROMPTLY):
+        self.logged(code, jobs, timeout)
+        self.wait_until(lambda: not self.pool.queue().keys() & jobs, f"{jobs} leave the queue")
+
+    def held(self, jobs):
+        """Wait until the grid manager has held each job, and return the reasons."""
+        self._holds_expected += len(jobs)
+        self.wait_until(lambda: len(self._holds()) == self._holds_expected, f"{jobs} are held")
+        queue = self.pool.queue()
+        assert [queue[job]["JobStatus"] for job in jobs] == [Status.HELD] * len(jobs)
+        return [queue[job]["HoldReason"] for job in jobs]
+
+    def kill_server(self):
+        """The grid manager aborts when its server dies, and the schedd starts both again."""
+        [server] = self.pool.pids("ec2_?gahp -f")
+        self._crashes_expected += 1
+        os.kill(server, signal.SIGKILL)
+
+    def finish(self, jobs, launches):
+        """End half of the running jobs by shutdown and half by removal, and give the verdict."""
+        instances = self.running(jobs)
+        self.polls()
+        assert sorted(self.box.alive()) == sorted(instances)
+        self.pool.rm(jobs[::2])
+        self.complete(jobs[1::2])
+        self.left(jobs[::2])
+        self.verdict(launches)
+
+    def verdict(self, launches):
+        """Nothing is left over, and no more was ever launched than the story needs."""
+        self._check()
+        assert self.pool.queue() == {}
+        assert self.box.alive() == []
+        assert [r.id for r in self.box.spot_requests() if r.state in ("open", "active")] == []
+        assert self.box.key_pairs() == {}
+        assert len(self.box.instances()) == launches
+
+    def _holds(self):
+        return [e for e in self.pool.events(Code.HELD) if "via condor_hold" not in e.text]
+
+    def _check(self):
+        if len(holds := self._holds()) > self._holds_expected:
+            pytest.fail(f"unexpected holds: {holds[self._holds_expected :]}")
+        if wrong := {e.job for e in self.pool.events(Code.TERMINATED)} - self._shut_down:
+            pytest.fail(f"wrongly completed: {sorted(wrong)}; alive: {self.box.alive()}")
+        if len(crashes := _CRASH.findall(self.pool.log())) > self._crashes_expected:
+            pytest.fail(f"the grid manager crashed: {crashes}")
