@@ -1,0 +1,19 @@
+"""A bucket's lifecycle rules, in the form in which they can be put back.
+
+Unlike other replies, this one is read by botocore: no field may be lost, known to us or not.
+"""
+
+from typing import Any
+
+from ec2gahp.aws.calls import Reply
+from ec2gahp.aws.documents import xml_root
+
+
+def rules(reply: Reply) -> list[dict[str, Any]]:
+    from botocore import loaders, model, parsers
+
+    xml_root(reply, "LifecycleConfiguration")
+    service = model.ServiceModel(loaders.Loader().load_service_model("s3", "service-2"))
+    shape = service.operation_model("GetBucketLifecycleConfiguration").output_shape
+    response = {"status_code": reply.status, "headers": {}, "body": reply.body}
+    return list(parsers.create_parser("rest-xml").parse(response, shape).get("Rules", []))

@@ -1,0 +1,85 @@
+"""ClassAds as the router and HTCondor's tools print and read them: the old syntax.
+
+Literals are handled here, because the status hook cannot afford to import `classad2`, and because
+its `quote()` writes the new syntax. Only real expressions go to it.
+"""
+
+import re
+
+Value = str | bool | int | float | None  # None is `undefined`
+IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5  # JobStatus
+
+_ASSIGNMENT = re.compile(r"([A-Za-z_][\w.]*) = (.*)")
+# The old syntax escapes quotes and nothing else, so a string may end in a backslash.
+_STRING = re.compile(r'"((?:[^"]|(?<=\\)")*)"')
+_WORDS: dict[str, Value] = {"true": True, "false": False, "undefined": None}
+_SEPARATOR = "\n------\n"
+
+
+class Ad:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        matches = (_ASSIGNMENT.fullmatch(line) for line in text.split("\n"))
+        self._expressions = {match[1].lower(): match[2].strip() for match in matches if match}
+
+    def __contains__(self, name: str) -> bool:
+        return name.lower() in self._expressions
+
+    def value(self, name: str) -> Value:
+        expression = self._expressions.get(name.lower(), "undefined")
+        if match := _STRING.fullmatch(expression):
+            return match[1].replace('\\"', '"')
+        if expression.lower() in _WORDS:
+            return _WORDS[expression.lower()]
+        if re.fullmatch(r"-?[0-9]+", expression):
+            return int(expression)
+        return self._evaluate(name)
+
+    def string(self, name: str) -> str:
+        value = self.value(name)
+        return value if isinstance(value, str) else ""
+
+    def integer(self, name: str) -> int:
+        value = self.value(name)
+        return int(value) if isinstance(value, int | float) else 0
+
+    def flag(self, name: str, default: bool = False) -> bool:
+        value = self.value(name)
+        return bool(value) if isinstance(value, int | float) else default
+
+    def plus(self, changes: dict[str, Value]) -> "Ad":
+        return Ad(f"{self.text}\n{render(changes)}")
+
+    @property
+    def job_id(self) -> str:
+        return f"{self.integer('ClusterId')}.{self.integer('ProcId')}"
+
+    def _evaluate(self, name: str) -> Value:
+        import classad2
+
+        lines = "".join(f"{key} = {text}\n" for key, text in self._expressions.items())
+        text = lines.encode(errors="replace").decode()
+        value = classad2.parseOne(text, classad2.ParserType.Old).eval(name)
+        return value if type(value) in (str, bool, int, float) else None
+
+
+def split(text: str) -> tuple[str, str]:
+    """The two parts of the input of translate or finalize."""
+    first, found, second = text.partition(_SEPARATOR)
+    if not found:
+        raise ValueError("the input lacks the line of dashes between its two ads")
+    return first, second
+
+
+def literal(value: Value) -> str:
+    if isinstance(value, str):
+        if re.search(r"[\n\r\0]", value):
+            raise ValueError(f"a ClassAd cannot hold {value!r}")
+        return '"' + value.replace('"', '\\"') + '"'
+    if value is None:
+        return "undefined"
+    return str(value).lower()
+
+
+def render(attributes: dict[str, Value]) -> str:
+    return "".join(f"{name} = {literal(value)}\n" for name, value in attributes.items())

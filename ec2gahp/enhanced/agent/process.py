@@ -1,0 +1,93 @@
+"""Run the job's program, and measure it."""
+# ruff: noqa: UP035
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+import time
+from typing import Any, Callable
+
+from . import pulse
+from .files import SCRATCH, Json, Unfit, in_scratch, raw
+
+
+def run(job: Json, check: Callable[[], None]) -> Json:
+    """`check` is called every minute, and ends the job by raising."""
+    started, clock = time.time(), time.monotonic()
+    try:
+        child = _start(job)
+    except OSError as error:
+        name = job["stdin"] if error.filename == in_scratch(job["stdin"] or "") else None
+        what = f"read {name}" if name else "start " + job["executable"]
+        raise Unfit(f"cannot {what}: {error.strerror}") from None
+    ending = {}  # type: Json
+
+    def reap() -> None:
+        _, ending["status"], ending["usage"] = os.wait4(child.pid, 0)
+        ending["duration"] = time.monotonic() - clock
+
+    waiter = threading.Thread(target=reap, daemon=True)
+    waiter.start()
+    try:
+        memory = _watch(child.pid, waiter, check)
+    finally:
+        with contextlib.suppress(OSError):
+            os.killpg(child.pid, signal.SIGKILL)  # stragglers would change the outputs
+    status, usage = ending["status"], ending["usage"]
+    return {
+        "exit_code": os.WEXITSTATUS(status) if os.WIFEXITED(status) else None,
+        "signal": os.WTERMSIG(status) if os.WIFSIGNALED(status) else None,
+        "started": started,
+        "duration": ending["duration"],
+        "user_cpu": usage.ru_utime,
+        "system_cpu": usage.ru_stime,
+        "memory_kib": max(memory, usage.ru_maxrss),
+    }
+
+
+def _start(job: Json) -> "subprocess.Popen[bytes]":
+    scratch = os.path.abspath(SCRATCH)
+    environment = {b"PATH": os.environb.get(b"PATH", b"/usr/bin:/bin")}
+    environment.update(dict.fromkeys(b"HOME TMPDIR TMP TEMP _CONDOR_SCRATCH_DIR".split(), scratch))
+    environment.update((raw(name), raw(value)) for name, value in job["environment"].items())
+    command = [os.path.abspath(in_scratch(job["executable"]))]
+    with contextlib.ExitStack() as stack:
+
+        def stream(path: bytes, mode: str) -> Any:
+            return stack.enter_context(open(path, mode))
+
+        return subprocess.Popen(
+            command + [raw(word) for word in job["arguments"]],
+            stdin=stream(in_scratch(job["stdin"] or os.devnull), "rb"),
+            stdout=stream(raw(job["stdout"] or os.devnull), "ab"),
+            stderr=stream(raw(job["stderr"] or os.devnull), "ab"),
+            cwd=scratch,
+            env=environment,
+            start_new_session=True,
+        )
+
+
+def _watch(session: int, waiter: threading.Thread, check: Callable[[], None]) -> int:
+    memory = turns = 0
+    while True:
+        waiter.join(1)
+        if not waiter.is_alive():
+            return memory
+        pulse.beat()
+        memory = max(memory, _resident_kib(session))
+        turns += 1
+        if turns % 60 == 0:
+            check()
+
+
+def _resident_kib(session: int) -> int:
+    """All of the job's processes together; the kernel's own peak is that of the largest."""
+    pages = 0
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as file:
+            fields = file.read().rpartition(b")")[2].split()
+            if int(fields[3]) == session:
+                pages += int(fields[21])
+    return pages * os.sysconf("SC_PAGE_SIZE") // 1024

@@ -1,0 +1,55 @@
+"""The bucket: created if needed, with a rule that expires whatever no cleanup reached."""
+
+from typing import Any
+
+from ec2gahp import app
+from ec2gahp.aws import documents, endpoints, lifecycle
+from ec2gahp.aws.calls import Call
+from ec2gahp.enhanced.attempt import KEY_PREFIX
+from ec2gahp.enhanced.store import account_for
+from ec2gahp.failures import Failure
+from ec2gahp.model import Account
+
+EXPIRY_DAYS = 14  # a job may take the seven days of its URLs, and its result may then wait
+_RULE = {
+    "ID": "ec2gahp-leftovers",
+    "Status": "Enabled",
+    "Filter": {"Prefix": KEY_PREFIX},
+    "Expiration": {"Days": EXPIRY_DAYS},
+    "NoncurrentVersionExpiration": {"NoncurrentDays": 1},  # with versioning, deleting only hides
+}
+_RETRY_SECONDS = 30
+
+
+async def prepare(account: Account, bucket: str) -> None:
+    account = account_for(account, "s3")
+    async with app.standalone() as aws:
+
+        async def call(operation: str, read: Any = documents.nothing, **params: Any) -> Any:
+            request = Call("s3", operation, {"Bucket": bucket, **params}, read)
+            return await aws.gateway.errand(account, _RETRY_SECONDS).call(request)
+
+        rules = []
+        try:
+            rules = await call("GetBucketLifecycleConfiguration", lifecycle.rules)
+        except Failure as failure:
+            if failure.aws_code == "NoSuchBucket":
+                await _create(
+                    call, endpoints.parse(account.url, aws.services.settings.region).region
+                )
+            elif failure.aws_code != "NoSuchLifecycleConfiguration":
+                raise
+        # The call replaces all rules. Ours stays as it is, since its owner may have changed it.
+        if not any(rule.get("ID") == _RULE["ID"] for rule in rules):
+            whole = {"Rules": [*rules, _RULE]}
+            await call("PutBucketLifecycleConfiguration", LifecycleConfiguration=whole)
+
+
+async def _create(call: Any, region: str) -> None:
+    where = {"CreateBucketConfiguration": {"LocationConstraint": region}}
+    try:
+        # S3 refuses to be told of its first region.
+        await call("CreateBucket", lambda _: None, **({} if region == "us-east-1" else where))
+    except Failure as failure:
+        if failure.aws_code != "BucketAlreadyOwnedByYou":  # after a lost reply
+            raise

@@ -1,0 +1,66 @@
+"""After any ending: remove what the job's attempts made, but for a result that awaits delivery.
+
+The router repeats a failed cleanup at each poll, and stops the instance only after one succeeds.
+"""
+
+import asyncio
+import contextlib
+import sys
+import time
+from pathlib import Path
+
+from ec2gahp.enhanced import attempt, schedd, store
+from ec2gahp.enhanced.ads import COMPLETED, IDLE, REMOVED, Ad, Value
+from ec2gahp.enhanced.attempt import Attempt
+from ec2gahp.enhanced.hooks.finalize import DELIVERED
+from ec2gahp.failures import Failure, describe
+
+RETRY_SECONDS = 20
+PATIENCE_SECONDS = 3600  # of outage, before leftovers are left to the bucket's expiry rule
+
+
+def run(text: str, folder: str) -> str:
+    routed = Ad(text)
+    if "EC2Attempt" not in routed:
+        return ""
+    source = schedd.read(routed.string("RoutedFromJobId")) or Ad(f"JobStatus = {REMOVED}")
+    if source.integer("JobStatus") == COMPLETED and source.string("EC2Outcome") != DELIVERED:
+        source = _rescue(source, routed)
+    keep = source.string("EC2KeptResult") if source.integer("JobStatus") != REMOVED else ""
+    try:
+        asyncio.run(_sweep(Attempt.of(routed), keep))
+    except Exception as error:
+        waited = time.time() - source.integer("EnteredCurrentStatus")
+        if isinstance(error, Failure) and error.passing and waited < PATIENCE_SECONDS:
+            _stop_instance(routed)
+            raise
+        print(f"ec2gahp cleanup: leaving leftovers: {describe(error)}", file=sys.stderr)
+    # Until it knows the instance, the grid manager may need the user data to find it.
+    if routed.string("EC2InstanceName"):
+        attempt.remove_private_folder(Path(routed.string("EC2UserDataFile")).parent)
+    attempt.prune_private_folders()
+    return ""
+
+
+async def _sweep(ended: Attempt, keep: str) -> None:
+    async with store.connect(ended, RETRY_SECONDS) as remote:
+        await remote.sweep(keep)
+
+
+def _rescue(source: Ad, routed: Ad) -> Ad:
+    """Finalize was killed or lost the schedd, and the job is about to leave without outputs."""
+    reason = "release the job to deliver its result; the finalize hook did not finish"
+    changes: dict[str, Value] = {
+        **schedd.hold_request(source.job_id, reason, routed.integer("EC2RunAttempts")),
+        "EC2KeptResult": routed.string("EC2Attempt"),
+        "JobStatus": IDLE,
+        "Managed": "Schedd",  # or a router that took the kill for success marks the job done
+    }
+    schedd.edit(source.job_id, changes)
+    return source.plus(changes)
+
+
+def _stop_instance(routed: Ad) -> None:
+    if routed.integer("JobStatus") != COMPLETED:
+        with contextlib.suppress(schedd.Unreachable):  # as it is when an earlier try removed it
+            schedd.remove(routed.job_id)

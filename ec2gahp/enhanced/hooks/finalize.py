@@ -1,0 +1,150 @@
+"""After the routed job has completed: deliver the result, and decide what becomes of the job.
+
+The source job is Completed before this starts, and leaves as a success whatever the exit status.
+Only setting it Idle in the queue, and then exiting 1, keeps it.
+
+The verdict is stored on the routed job before anything follows from it. A new router runs this
+hook again for as long as that job exists, even after cleanup, and must reach the same verdict.
+This hook alone writes `EC2JobSuccessful`, on both jobs.
+"""
+
+import asyncio
+import contextlib
+import sys
+from collections.abc import Iterable
+
+from ec2gahp.enhanced import delivery, figures, job, manifest, schedd, store
+from ec2gahp.enhanced.ads import IDLE, Ad, Value, render, split
+from ec2gahp.enhanced.attempt import Attempt, spill_file
+from ec2gahp.enhanced.delivery import Undeliverable
+from ec2gahp.enhanced.hooks import Declined
+from ec2gahp.enhanced.manifest import BadReport, Bundle, Report
+from ec2gahp.failures import TRANSIENT_MARK, Failure, describe, one_line
+
+RETRY_SECONDS = 300
+
+# EC2Outcome
+DELIVERED = "delivered"  # the job leaves the queue
+RETRY = "retry"  # it runs again
+HOLD = "hold"  # it is held, and runs again when released
+KEEP = "keep"  # it is held, and a release delivers this result
+
+Verdict = dict[str, Value]
+_VERDICT = ("EC2Outcome", "EC2LastProblem", "EC2JobSuccessful")
+
+
+def run(text: str, folder: str) -> str:
+    source, routed = map(Ad, split(text))
+    if "EC2Attempt" not in routed:
+        return ""
+    verdict = asyncio.run(_settle(source, routed))
+    outcome, problem = verdict["EC2Outcome"], str(verdict["EC2LastProblem"])
+    verdict["EC2KeptResult"] = routed.string("EC2Attempt") if outcome == KEEP else None
+    verdict["EC2Progress"] = None
+    if outcome == DELIVERED:
+        return render(verdict)
+    if outcome != RETRY:
+        verdict |= schedd.hold_request(source.job_id, problem, routed.integer("EC2RunAttempts"))
+    schedd.edit(source.job_id, verdict | {"JobStatus": IDLE, "CompletionDate": 0})
+    raise Declined(problem)
+
+
+async def _settle(source: Ad, routed: Ad) -> Verdict:
+    async with store.connect(Attempt.of(routed), RETRY_SECONDS) as remote:
+        if "EC2Outcome" in routed:
+            verdict = _recorded(routed)
+        else:
+            verdict = await _judge(remote, source, routed)
+            if not _record(routed, verdict):
+                return verdict
+        if verdict["EC2Outcome"] == DELIVERED:
+            # A router that dies after this hook never runs cleanup.
+            with contextlib.suppress(Failure):
+                await remote.hurried().sweep()
+    return verdict
+
+
+def _record(routed: Ad, verdict: Verdict) -> bool:
+    try:
+        schedd.edit(routed.job_id, verdict)
+    except schedd.Unreachable as error:
+        print(f"ec2gahp finalize: {describe(error)}", file=sys.stderr)
+        return False
+    return True
+
+
+def _recorded(routed: Ad) -> Verdict:
+    ran = "NumJobCompletions" in routed
+    names = (*_VERDICT, *(figures.NAMES if ran else ("ExitCode",)), "SpooledOutputFiles")
+    return {name: routed.value(name) for name in names if name in routed}
+
+
+async def _judge(remote: store.Store, source: Ad, routed: Ad) -> Verdict:
+    verdict: Verdict = {"EC2JobSuccessful": source.flag("EC2JobSuccessful")}
+    try:
+        report = await _fetch_report(remote, routed)
+        if report.run:
+            verdict |= {"EC2JobSuccessful": True, **figures.of(report.run, source)}
+        if report.outputs:
+            await _deliver(remote, source, report.outputs)
+            verdict |= _spooled(source, report.outputs)
+        outcome, problem = _outcome(report, source.plus(verdict))
+    except BadReport as error:
+        outcome, problem = RETRY, f"the instance's report is unusable: {error}"
+    except Exception as error:
+        cause = str(error) if isinstance(error, Undeliverable) else describe(error)
+        mark = f"{TRANSIENT_MARK} " if isinstance(error, Failure) and error.passing else ""
+        outcome, problem = KEEP, f"{mark}release the job to deliver its result; {cause}"
+    if outcome == KEEP and "NumJobCompletions" in verdict:
+        # The delivery that succeeds will count this run.
+        verdict["NumJobCompletions"] = source.integer("NumJobCompletions")
+    return verdict | {"EC2Outcome": outcome, "EC2LastProblem": one_line(problem) or None}
+
+
+async def _fetch_report(remote: store.Store, routed: Ad) -> Report:
+    size = await remote.size("report")
+    if size is None:
+        how = routed.string("EC2StatusReasonCode") or "reason unknown"
+        problem = "the kept result has expired"
+        if phase := routed.string("EC2Progress"):
+            instance = routed.string("EC2InstanceName")
+            problem = f"the instance {instance} ended without a result ({how}; last seen {phase})"
+        return Report(run=None, outputs=None, missing=[], problem=problem, retry=True)
+    if size > manifest.MAX_REPORT_BYTES:
+        raise BadReport(f"it takes {size} bytes")
+    with spill_file() as (file, path):
+        await remote.download("report", path, size)
+        return manifest.read_report(file.read())
+
+
+async def _deliver(remote: store.Store, source: Ad, outputs: Bundle) -> None:
+    if await remote.size("outputs") != outputs.size:
+        raise BadReport("the outputs in S3 are missing or of another size")
+    with spill_file() as (file, path):
+        await remote.download("outputs", path, outputs.size)
+        delivery.deliver(job.read(source), outputs, file, remote.attempt.job)
+
+
+def _spooled(source: Ad, outputs: Bundle) -> Verdict:
+    """What `condor_transfer_data` is to fetch from the spool."""
+    if "SUBMIT_Iwd" not in source:
+        return {}
+    tops = {entry.name.partition("/")[0] for entry in outputs.files}
+    return {"SpooledOutputFiles": ",".join(sorted(_listable(tops)))}
+
+
+def _listable(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name.isprintable() and "," not in name]
+
+
+def _outcome(report: Report, ended: Ad) -> tuple[str, str]:
+    """As the pool would decide. `ended` is the source job with this run's figures."""
+    if not (report.run and report.outputs):
+        return (RETRY if report.retry else HOLD), report.problem
+    if report.missing and report.run.signal is None:
+        return HOLD, f"the job did not leave its outputs: {'; '.join(report.missing)}"
+    if ended.flag("OnExitHold"):
+        return HOLD, ended.string("OnExitHoldReason") or "on_exit_hold is true"
+    if not ended.flag("OnExitRemove", default=True):
+        return RETRY, "the job's max_retries or on_exit_remove asks for another run"
+    return DELIVERED, ""

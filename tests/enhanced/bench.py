@@ -1,0 +1,180 @@
+"""The router's and the schedd's parts, played by hand around the real hooks, sandbox and agent."""
+
+import os
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+from ec2gahp.enhanced import install
+from ec2gahp.enhanced.ads import Ad, render, split
+from ec2gahp.enhanced.hooks import Declined, cleanup, finalize, status, translate
+from ec2gahp.enhanced.routes import Route
+from ec2gahp.sandbox import IMAGE
+
+CAPTURES = Path(__file__).with_name("captures")
+ROUTE_AD = '[ Name = "EC2E_default"; GridResource = "ec2 http://unused/"; TargetUniverse = 9 ]'
+SOURCE = "1.0"
+
+# A job is a file of assignments, of which the last of a name counts.
+_TOOLS = {
+    "condor_q": 'cat "$QUEUE/$2" 2>/dev/null || true',
+    "condor_rm": 'echo "JobStatus = 3" >>"$QUEUE/$1"',
+    "condor_qedit": 'job=$(echo "$2" | cut -d" " -f3).0; shift 2\n'
+    'printf "%s = %s\\n" "$@" >>"$QUEUE/$job"',
+}
+
+
+def captured_source(**changes):
+    return Ad(split((CAPTURES / "translate.stdin").read_text())[1]).plus(changes)
+
+
+def wait_until(condition, timeout=90):
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.05)
+    return value
+
+
+def executable(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
+class Bench:
+    """One source job at a time. Hooks run in this process, unless `script` is used."""
+
+    def __init__(self, box, folder, monkeypatch):
+        self.box = box
+        self.iwd, self.hooks, self.queue, self.tools, self.temp = folders = [
+            folder / name for name in ("iwd", "hooks", "queue", "tools", "temp")
+        ]
+        for each in folders:
+            each.mkdir()
+        for name, text in _TOOLS.items():
+            executable(self.tools / name, text)
+        monkeypatch.setenv("PATH", f"{self.tools}:{os.environ['PATH']}")
+        monkeypatch.setenv("QUEUE", str(self.queue))
+        monkeypatch.setattr("ec2gahp.enhanced.attempt._temporary_root", lambda: str(self.temp))
+        self.keys = [folder / "access", folder / "secret"]
+        for path, key in zip(self.keys, ("AKIAMADEUP", "made-up-secret"), strict=True):
+            path.write_text(key)
+        box.require_keys("AKIAMADEUP", "made-up-secret")
+        self.bucket = f"b-{uuid.uuid4()}"
+        box.client("s3").create_bucket(Bucket=self.bucket)
+        route = Route("default", box.url, *map(str, self.keys), IMAGE, "t3.micro", self.bucket, 2)
+        install.write(self.hooks, [route])
+        self.routed_id = "1.0"
+        self.queues_before = self.queues()
+
+    def submit(self, script, **attributes):
+        self.iwd.joinpath("job.sh").write_text(f"#!/bin/sh\n{script}\n")
+        usual = {
+            "Iwd": str(self.iwd),
+            "Cmd": str(self.iwd / "job.sh"),
+            "Out": "out",
+            "GlobalJobId": str(uuid.uuid4()),
+            "EnteredCurrentStatus": int(time.time()),
+        }
+        (self.queue / SOURCE).write_text(captured_source(**usual | attributes).text)
+
+    @property
+    def source(self):
+        return Ad((self.queue / SOURCE).read_text())
+
+    @property
+    def routed(self):
+        return Ad((self.queue / self.routed_id).read_text())
+
+    def edit(self, job_id, text="", **changes):
+        with (self.queue / job_id).open("a") as file:
+            file.write(text + render(changes))
+
+    def translate(self):
+        """Whether a routed job came of it."""
+        try:
+            printed = translate.run(f"{ROUTE_AD}\n------\n{self.source.text}", str(self.hooks))
+        except Declined as declined:
+            print(declined)
+            return False
+        cluster = int(self.routed_id.removesuffix(".0")) + 1
+        self.routed_id = f"{cluster}.0"
+        ids = {"ClusterId": cluster, "ProcId": 0, "RoutedFromJobId": SOURCE, "JobStatus": 1}
+        self.edit(self.routed_id, printed, **ids)
+        self.edit(SOURCE, EC2RunAttempts=self.routed.integer("EC2RunAttempts"))
+        return True
+
+    def launch(self):
+        user_data = Path(self.routed.string("EC2UserDataFile")).read_text()
+        launched = self.box.client("ec2").run_instances(
+            ImageId=IMAGE, MinCount=1, MaxCount=1, UserData=user_data
+        )
+        instance = launched["Instances"][0]["InstanceId"]
+        now = int(time.time())
+        self.edit(self.routed_id, JobStatus=2, EC2InstanceName=instance, JobCurrentStartDate=now)
+        return instance
+
+    def complete(self):
+        wait_until(lambda: not self.box.alive())
+        for job_id in (SOURCE, self.routed_id):
+            self.edit(job_id, JobStatus=4)
+
+    def run_instance(self):
+        assert self.translate()
+        self.launch()
+        self.complete()
+
+    def status(self):
+        os.utime(Path(self.routed.string("EC2UserDataFile")).with_name("progress-url"), (0, 0))
+        printed = status.run(self.routed.text, str(self.hooks))
+        self.edit(self.routed_id, printed)
+        return printed
+
+    def finalize_input(self):
+        return f"{self.source.text}\n------\n{self.routed.text}"
+
+    def finalize(self):
+        """Whether the source job leaves the queue."""
+        try:
+            self.edit(SOURCE, finalize.run(self.finalize_input(), str(self.hooks)))
+        except Declined as declined:
+            print(declined)
+            assert self.source.integer("JobStatus") == 1
+            return False
+        return True
+
+    def cleanup(self):
+        cleanup.run(self.routed.text, str(self.hooks))
+
+    def hold_reason(self):
+        """What the schedd would hold the source job for."""
+        source = self.source
+        wanted = source.value("EC2HoldAt") == source.integer("NumHolds")
+        return source.string("EC2HoldReason") if wanted else None
+
+    def release(self):
+        self.edit(SOURCE, NumHolds=self.source.integer("NumHolds") + 1)
+
+    def script(self, hook, text):
+        return subprocess.run([self.hooks / hook], input=text, capture_output=True, text=True)
+
+    def objects(self):
+        listed = self.box.client("s3").list_objects_v2(Bucket=self.bucket)
+        return sorted(each["Key"].rpartition("/")[2] for each in listed.get("Contents", []))
+
+    def key(self, what):
+        return f"ec2gahp/{self.routed.string('EC2Attempt')}/{what}"
+
+    def queues(self):
+        return set(self.box.client("sqs").list_queues().get("QueueUrls", []))
+
+    def leftovers(self):
+        return [*self.objects(), *self.queues() - self.queues_before]
+
+
+def ec2gahp(*words):
+    command = [sys.executable, "-m", "ec2gahp", *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True)

@@ -1,0 +1,120 @@
+"""The agent and the user data around it. AGENT_PYTHON names another Python to try them with."""
+
+import ast
+import http.server
+import json
+import os
+import secrets
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+import pytest
+
+from ec2gahp.enhanced import agent, userdata
+from ec2gahp.enhanced.job import Unrunnable
+from ec2gahp.enhanced.manifest import read_report
+from ec2gahp.sandbox.agents import Machines
+
+SAMPLES = Path(__file__).with_name("version-1")
+PYTHON = os.environ.get("AGENT_PYTHON") or "/usr/bin/python3"
+
+
+class Objects(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        if self.path == "/hang":
+            self.server.over.wait()
+        self.server.asked.append(self.path)
+        self.answer(200 if self.path in self.server.objects else 404)
+
+    def do_PUT(self):
+        self.server.objects[self.path] = self.rfile.read(int(self.headers["Content-Length"]))
+        self.answer(200)
+
+    def answer(self, status):
+        body = self.server.objects.get(self.path, b"") if self.command == "GET" else b""
+        self.send_response_only(status)
+        self.send_header("ETag", "x")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)
+
+
+@pytest.fixture
+def s3():
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Objects) as server:
+        host = f"127.0.0.1:{server.server_port}"
+        server.url, server.asked, server.over = f"http://{host}", [], threading.Event()
+        server.objects = {
+            "/manifest": (SAMPLES / "manifest.json").read_text().replace("HOST", host).encode(),
+            "/inputs": (SAMPLES / "inputs").read_bytes(),
+        }
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield server
+        server.over.set()
+        server.shutdown()
+
+
+@pytest.mark.skipif(not os.path.exists(PYTHON), reason="the system has no Python of its own")
+def test_a_manifest_of_version_1_runs_unprivileged_in_an_ascii_locale(s3):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "agent.zip").write_bytes(userdata.packed_agent())
+        environment = {"PYTHONPATH": f"{folder}/agent.zip", "LC_ALL": "C", "PYTHONUTF8": "0"}
+        command = [PYTHON, "-S", "-m", "agent", f"{s3.url}/manifest"]
+        subprocess.run(command, cwd=folder, env=environment, check=True)
+    report = read_report(s3.objects["/report"])
+    names = [entry.name for entry in report.outputs.files]
+    assert names == ["uid", "made", "made/é y", "_condor_stdout", "_condor_stderr"]
+    uid, *rest = s3.objects["/outputs"].decode().splitlines()
+    assert rest == ["one", "two", "grüß dich", "oops"]
+    assert int(uid) != 0
+    assert report.run.exit_code == 3
+    assert [path for path in s3.asked if "ing" in path] == ["/fetching", "/running", "/uploading"]
+
+
+def test_the_agent_needs_only_an_old_python():
+    sources = list(Path(agent.__file__).parent.glob("*.py"))
+    assert len(sources) > 1
+    for source in sources:
+        for node in ast.walk(ast.parse(source.read_text(), feature_version=(3, 6))):
+            if isinstance(node, ast.Import):
+                assert {name.name.split(".")[0] for name in node.names} <= sys.stdlib_module_names
+            elif isinstance(node, ast.ImportFrom):
+                assert node.level == 1 or node.module == "typing"
+            elif isinstance(node, ast.Subscript) and isinstance(node.value, ast.Name):
+                assert node.value.id not in ("list", "dict", "tuple", "set")
+
+
+def test_user_data_has_room_for_a_long_session_token():
+    url = f"https://s3.example/manifest?X-Amz-Security-Token={secrets.token_hex(2048)}"
+    assert len(userdata.build(url)) <= userdata.LIMIT
+    with pytest.raises(Unrunnable, match="EC2 allows 16384"):
+        userdata.build(url * 4)
+
+
+def shuts_down(user_data):
+    machines, off = Machines(), threading.Event()
+    try:
+        machines.boot("i-1", user_data, off.set)
+        return off.wait(60)
+    finally:
+        machines.close()
+
+
+def test_an_instance_without_a_manifest_shuts_down(s3):
+    assert shuts_down(userdata.build(f"{s3.url}/gone"))
+    assert s3.asked == ["/gone"]
+
+
+def test_the_backstop_ends_an_agent_that_hangs(s3):
+    assert shuts_down(userdata.build(f"{s3.url}/hang", backstop=1))
+
+
+def test_the_backstop_spares_a_long_job(s3):
+    manifest = json.loads(s3.objects["/manifest"])
+    manifest["job"].update(executable="/bin/sleep", arguments=["13"])
+    s3.objects["/manifest"] = json.dumps(manifest).encode()
+    assert shuts_down(userdata.build(f"{s3.url}/manifest", backstop=6))
+    assert read_report(s3.objects["/report"]).run.duration >= 13
