@@ -13,8 +13,8 @@ class Kind(enum.Enum):
     TRANSIENT = "transient"
     THROTTLED = "throttled"
     CAPACITY = "capacity"
-    INVISIBLE = "invisible"  # not found, which for a new thing means "not yet"
-    AUTH = "auth"  # bad or unusable keys, or a wrong clock
+    SUSPECT = "suspect"  # keys refused or unusable: a wrong clock or a half-written file does that
+    DENIED = "denied"  # the same, confirmed
     FATAL = "fatal"
 
 

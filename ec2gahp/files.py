@@ -1,0 +1,103 @@
+"""The users' files that requests name. Everything here blocks: run it through `Runtime.offload`."""
+
+import os
+import stat
+import tempfile
+from io import BufferedReader
+
+from ec2gahp.failures import Failure
+
+
+def file_failure(doing: str, path: str, error: Exception | str) -> Failure:
+    cause = error.strerror if isinstance(error, OSError) else error
+    return Failure("E_FILE_IO", f"Cannot {doing} '{path}': {cause or error}.")
+
+
+def open_regular(path: str) -> BufferedReader:
+    """Open for reading, refusing what could block for ever, such as a pipe or a terminal."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode) and path != os.devnull:
+        os.close(descriptor)
+        raise OSError("it is not a regular file")
+    return os.fdopen(descriptor, "rb")
+
+
+def open_private(path: str, flags: int) -> int:
+    """Open or create a file that is ours alone, even in a folder that others can write."""
+    descriptor = os.open(path, flags | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600)
+    try:
+        facts = os.fstat(descriptor)
+        if not stat.S_ISREG(facts.st_mode) or facts.st_uid != os.geteuid() or facts.st_nlink > 1:
+            raise OSError("it is not a plain file of this user")
+        if facts.st_mode & 0o077:
+            os.fchmod(descriptor, 0o600)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def private_folder(path: str) -> str:
+    """Make the folder. In one that users share, each gets a folder of their own."""
+    os.makedirs(path, mode=0o700, exist_ok=True)
+    if _is_private(os.stat(path)):
+        return path
+    path = os.path.join(path, f"user-{os.geteuid()}")
+    os.makedirs(path, mode=0o700, exist_ok=True)
+    if not _is_private(os.lstat(path)):
+        raise OSError(f"{path} belongs to somebody else")
+    return path
+
+
+def _is_private(facts: os.stat_result) -> bool:
+    return facts.st_uid == os.geteuid() and not facts.st_mode & stat.S_IWOTH
+
+
+class Files:
+    """An object, so that a replay can stand in for the disk."""
+
+    def read(self, path: str, what: str, limit: int) -> bytes:
+        try:
+            with open_regular(path) as file:
+                data = file.read(limit + 1)
+        except (OSError, ValueError) as error:
+            raise file_failure(f"read the {what}", path, error) from None
+        if len(data) > limit:
+            raise file_failure(f"use the {what}", path, f"it has more than {limit:,} bytes")
+        return data
+
+    def write_private_key(self, path: str, data: bytes) -> None:
+        try:
+            target = os.path.realpath(path)
+            if os.path.exists(target) and not _replaceable(target):
+                _write_in_place(target, data)
+            else:
+                _replace(target, data)
+        except (OSError, ValueError) as error:
+            raise file_failure("write the private key to", path, error) from None
+
+
+def _replaceable(path: str) -> bool:
+    return os.path.isfile(path) and os.access(os.path.dirname(path), os.W_OK)
+
+
+def _replace(path: str, data: bytes) -> None:
+    """A new file, because whoever had the old one open could read the key from it."""
+    descriptor, temporary = tempfile.mkstemp(dir=os.path.dirname(path), prefix=".key-")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(temporary, path)
+    except OSError:
+        os.unlink(temporary)
+        raise
+
+
+def _write_in_place(path: str, data: bytes) -> None:
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY), "wb") as file:
+        if stat.S_ISREG(os.fstat(file.fileno()).st_mode):
+            os.fchmod(file.fileno(), 0o600)
+            file.truncate()
+        file.write(data)

@@ -1,0 +1,124 @@
+"""structlog's events, rendered and written by a thread so that a slow disk never holds the loop."""
+
+import contextlib
+import fcntl
+import logging
+import os
+import queue
+import stat
+import threading
+from typing import Any
+
+import structlog
+
+from ec2gahp.failures import describe, one_line
+from ec2gahp.files import open_private
+from ec2gahp.settings import Settings
+
+_BACKLOG = 10_000  # events; beyond that they are dropped
+_STDERR = 2
+
+
+class Log:
+    """Keeps events until `start` brings the settings that say how to write them."""
+
+    def __init__(self, path: str | None = None, level: int = logging.INFO) -> None:
+        self._path = path
+        self._events: queue.Queue[dict[str, Any] | None] = queue.Queue(_BACKLOG)
+        self._writer: threading.Thread | None = None
+        self._complained = False
+        structlog.configure(
+            processors=[
+                structlog.contextvars.merge_contextvars,
+                structlog.processors.add_log_level,
+                structlog.processors.TimeStamper(fmt="iso", key="time"),
+            ],
+            wrapper_class=structlog.make_filtering_bound_logger(level),
+            logger_factory=lambda *_: self,
+            cache_logger_on_first_use=True,
+        )
+
+    def msg(self, **event: Any) -> None:
+        with contextlib.suppress(queue.Full):
+            self._events.put_nowait(event)
+
+    debug = info = warning = error = critical = msg
+
+    def start(self, settings: Settings) -> None:
+        if self._writer is None:
+            self._writer = threading.Thread(target=self._write_all, args=[settings], daemon=True)
+            self._writer.start()
+
+    def close(self, seconds: float) -> None:
+        self.start(Settings())
+        assert self._writer
+        with contextlib.suppress(queue.Full):
+            self._events.put_nowait(None)
+        self._writer.join(seconds)
+
+    def _write_all(self, settings: Settings) -> None:
+        render = _renderer(settings)
+        pid = os.getpid()
+        while (event := self._events.get()) is not None:
+            clean = {name: _clean(value) for name, value in event.items() if value is not None}
+            line = f"{render(None, '', clean | {'pid': pid})}\n".encode()
+            if not (self._path and self._append(self._path, line, settings.log_size)):
+                with contextlib.suppress(OSError):
+                    os.write(_STDERR, line)
+
+    def _append(self, path: str, line: bytes, limit: int) -> bool:
+        try:
+            _append_bounded(path, line, limit)
+        except OSError as error:
+            if not self._complained:
+                self._complained = True
+                structlog.get_logger().warning("log unwritable", path=path, cause=describe(error))
+            return False
+        return True
+
+
+def discard_logs() -> None:
+    """For programs that speak for themselves: unconfigured, structlog writes to stdout."""
+    structlog.configure(
+        processors=[],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.CRITICAL),
+        logger_factory=structlog.ReturnLoggerFactory(),
+    )
+
+
+def _renderer(settings: Settings) -> Any:
+    if settings.log_json:
+        return structlog.processors.JSONRenderer()
+    return structlog.processors.LogfmtRenderer(
+        key_order=["time", "pid", "level", "event", "id", "command"],
+        drop_missing=True,
+        bool_as_flag=False,
+    )
+
+
+def _clean(value: object) -> object:
+    return value if isinstance(value, int | float) else one_line(str(value))
+
+
+def _append_bounded(path: str, line: bytes, limit: int) -> None:
+    """Opens the file anew each time, since any of the processes that share it may rotate it."""
+    with contextlib.suppress(FileNotFoundError):
+        if stat.S_ISCHR(os.lstat(path).st_mode) and path == os.devnull:
+            return
+    descriptor = open_private(path, os.O_WRONLY | os.O_APPEND)
+    try:
+        os.write(descriptor, line)
+        if os.fstat(descriptor).st_size >= limit:
+            _rotate(path, descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _rotate(path: str, descriptor: int) -> None:
+    fcntl.flock(descriptor, fcntl.LOCK_EX)
+    with contextlib.suppress(FileNotFoundError):
+        if os.path.samestat(os.fstat(descriptor), os.lstat(path)):
+            try:
+                os.replace(path, f"{path}.old")
+            except OSError:  # in a shared folder, that name may be somebody else's
+                os.ftruncate(descriptor, 0)
