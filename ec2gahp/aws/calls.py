@@ -5,7 +5,7 @@ parser takes any well-formed 200 for a success and is too slow for listings, and
 what a transcript can record and a simulation can make.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -36,8 +36,13 @@ class Call(Generic[T]):
     upload: str | None = None  # a file that each attempt streams as `Body`
     download: str | None = None  # a file that each attempt streams a 2xx body into
     repeatable: bool = True  # False: never sent again once it may have taken effect
-    awaits: frozenset[str] = frozenset()  # error codes that mean "not visible yet" for this call
+    # Texts that mean "not visible yet" in this call's errors, each with the seconds to wait it out.
+    awaits: Mapping[str, float] = field(default_factory=dict)
     timeout: float | None = None  # seconds for one attempt, where the usual bound is too short
+
+    @property
+    def changes_things(self) -> bool:
+        return not self.operation.startswith(("Describe", "Get", "Head", "List"))
 
 
 class Transport(Protocol):
@@ -45,3 +50,12 @@ class Transport(Protocol):
 
     async def send(self, account: Account, call: Call[Any], now: float) -> Reply:
         """`now` is the time to sign with."""
+
+
+def numbered(prefix: str, values: Iterable[str]) -> dict[str, str]:
+    """A list as Query parameters: `prefix.1`, `prefix.2` and so on."""
+    return {f"{prefix}.{number}": value for number, value in enumerate(values, 1)}
+
+
+def given(params: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in params.items() if value is not None}

@@ -1,0 +1,246 @@
+"""The real transport. aiobotocore's clients write each request; we sign it and take the raw reply.
+
+The clients hold no keys and see no `AWS_*` setting, so nothing of the environment reaches a job's
+calls, and one client serves every account on an endpoint.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any, BinaryIO
+from urllib.parse import urlencode
+
+import botocore
+from aiobotocore.config import AioConfig
+from aiobotocore.httpsession import AIOHTTPSession
+from aiobotocore.session import AioSession
+from botocore.awsrequest import AWSRequest
+from botocore.configprovider import BOTOCORE_DEFAUT_SESSION_VARIABLES
+from botocore.exceptions import ParamValidationError
+from botocore.httpsession import ProxyConfiguration
+
+from ec2gahp import __version__
+from ec2gahp.aws import endpoints, signing
+from ec2gahp.aws.calls import Call, Reply
+from ec2gahp.aws.endpoints import Endpoint
+from ec2gahp.aws.http import Certificate, Http, Outgoing
+from ec2gahp.aws.keys import FROM_INSTANCE, Keys, read_keys
+from ec2gahp.aws.role import InstanceRole
+from ec2gahp.failures import Failure, bad_argument
+from ec2gahp.files import Files, file_failure, open_regular
+from ec2gahp.model import Account
+from ec2gahp.runtime import Runtime
+from ec2gahp.settings import Settings
+
+_HIDDEN = b"(hidden)"
+_SHORTEST_SECRET = 8  # hiding a shorter one would mangle ordinary words
+
+
+@dataclass
+class _Attempt:
+    """What the client's hooks need to know. They get it through a context variable."""
+
+    http: Http
+    call: Call[Any]
+    region: str
+    now: float
+    keys: Keys | None
+    certificate: Certificate | None
+    upload: BinaryIO | None = None
+    digest: str | None = None
+    reply: Reply | None = None
+
+
+_attempt: ContextVar[_Attempt] = ContextVar("attempt")
+
+
+class _Answered(Exception):
+    """Leaves the client with the raw reply, before botocore can parse, follow or retry it."""
+
+
+class _RawSession(AIOHTTPSession):  # type: ignore[misc]
+    def __init__(self, proxies: dict[str, str], **options: Any) -> None:
+        super().__init__(proxies=proxies, **options)
+        self._proxies = ProxyConfiguration(proxies)
+
+    async def send(self, request: Any) -> None:
+        attempt = _attempt.get()
+        headers = {k: v.decode() if isinstance(v, bytes) else v for k, v in request.headers.items()}
+        if attempt.upload:
+            headers["Content-Length"] = str(os.fstat(attempt.upload.fileno()).st_size)
+        attempt.reply = await attempt.http.send(
+            Outgoing(
+                request.method,
+                request.url,
+                headers,
+                attempt.upload or request.body,
+                self._proxies.proxy_url_for(request.url),
+                attempt.certificate,
+                attempt.call.download,
+            )
+        )
+        raise _Answered
+
+
+def _use_query_parameters(params: dict[str, Any], **_: Any) -> None:
+    call = _attempt.get().call
+    query = {"Version": params["body"]["Version"], **call.params, "Action": call.operation}
+    params["body"] = urlencode(query, errors="surrogateescape").encode()
+
+
+def _sign(request: Any, **_: Any) -> None:
+    attempt = _attempt.get()
+    if attempt.keys:
+        service = attempt.call.service
+        signing.sign(request, attempt.keys, service, attempt.region, attempt.now, attempt.digest)
+
+
+def isolated_session() -> Any:
+    """A session that reads no environment variable and no file of the user's."""
+    variables = {
+        name: (None, None, default, convert)
+        for name, (_, _, default, convert) in BOTOCORE_DEFAUT_SESSION_VARIABLES.items()
+    }
+    no_file = (None, None, os.devnull, None)
+    return AioSession(variables | {"config_file": no_file, "credentials_file": no_file})
+
+
+def load_model(session: Any, service: str) -> None:
+    """Blocks for up to half a second; a client is quick to make afterwards."""
+    loader = session.get_component("data_loader")
+    loader.load_service_model(service, "service-2", api_version=None)
+    loader.load_service_model(service, "endpoint-rule-set-1", api_version=None)
+    for name in ("endpoints", "partitions", "sdk-default-configuration", "_retry"):
+        loader.load_data(name)
+
+
+class Sdk:
+    def __init__(self, session: Any, settings: Settings, runtime: Runtime, files: Files) -> None:
+        self._session = session
+        self._settings = settings
+        self._runtime = runtime
+        self._files = files
+        self._http = Http(settings, runtime)
+        self._role = InstanceRole(settings.metadata_url, self._http.session)
+        self._clients: dict[tuple[str, Endpoint], Any] = {}
+        self._creating = asyncio.Lock()
+        self._open = contextlib.AsyncExitStack()
+        self._open.push_async_callback(self._http.session.close)
+
+    async def send(self, account: Account, call: Call[Any], now: float) -> Reply:
+        endpoint = endpoints.parse(account.url, self._settings.region)
+        client = await self._client(call.service, endpoint)
+        attempt = _Attempt(self._http, call, endpoint.region, now, None, None)
+        if endpoint.uses_certificate:
+            attempt.certificate = (account.access_key_file, account.secret_key_file)
+        else:
+            attempt.keys = await self._keys(account)
+        reply = await self._exchange(client, attempt)
+        if reply.status < 300:
+            return reply
+        if reply.status in (400, 401, 403):  # the keys may have been renewed
+            self._role.forget()
+            if attempt.certificate:
+                self._http.forget(attempt.certificate)
+        return replace(reply, body=_without_secrets(reply.body, attempt))
+
+    async def presign(self, account: Account, call: Call[Any], seconds: int) -> str:
+        """A URL that makes the call without keys. Except for S3, `params` are Query parameters."""
+        endpoint = endpoints.parse(account.url, self._settings.region)
+        client = await self._client(call.service, endpoint)
+        model = client.meta.service_model
+        if call.service == "s3":
+            name = botocore.xform_name(call.operation)
+            url = await client.generate_presigned_url(name, dict(call.params))
+            request = AWSRequest(model.operation_model(call.operation).http["method"], url)
+        else:
+            query = {"Action": call.operation, "Version": model.api_version, **call.params}
+            request = AWSRequest("GET", f"{endpoint.url}?{urlencode(query)}")
+        signing.presign(request, await self._keys(account), call.service, endpoint.region, seconds)
+        return str(request.url)
+
+    async def close(self) -> None:
+        await self._open.aclose()
+
+    async def _exchange(self, client: Any, attempt: _Attempt) -> Reply:
+        call = attempt.call
+        if call.upload:
+            attempt.upload, attempt.digest = await self._runtime.offload(_open_upload, call.upload)
+        previous = _attempt.set(attempt)
+        try:
+            method = getattr(client, botocore.xform_name(call.operation))
+            await method(**({} if call.service == "ec2" else call.params))
+        except _Answered:
+            pass
+        except ParamValidationError as error:
+            raise bad_argument(str(error)) from None
+        finally:
+            _attempt.reset(previous)
+            if attempt.upload:
+                attempt.upload.close()
+        reply, attempt.reply = attempt.reply, None  # a traceback may keep the attempt alive
+        assert reply
+        return reply
+
+    async def _keys(self, account: Account) -> Keys:
+        named = (account.access_key_file, account.secret_key_file).count(FROM_INSTANCE)
+        if named == 1:
+            raise Failure("E_FILE_IO", f"Both key files must be {FROM_INSTANCE}, or neither.")
+        if named:
+            return await self._role.keys()
+        return await self._runtime.offload(read_keys, self._files, account)
+
+    async def _client(self, service: str, endpoint: Endpoint) -> Any:
+        if (service, endpoint) not in self._clients:
+            async with self._creating:
+                if (service, endpoint) not in self._clients:
+                    self._clients[service, endpoint] = await self._create(service, endpoint)
+        return self._clients[service, endpoint]
+
+    async def _create(self, service: str, endpoint: Endpoint) -> Any:
+        await self._runtime.offload(load_model, self._session, service)
+        config = AioConfig(
+            http_session_cls=_RawSession,
+            signature_version=botocore.UNSIGNED,
+            retries={"total_max_attempts": 1},
+            parameter_validation=service != "ec2",
+            user_agent=f"ec2gahp/{__version__}",
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+            # By path, because a private cloud may have no wildcard DNS for buckets.
+            s3={"addressing_style": "path", "us_east_1_regional_endpoint": "regional"},
+        )
+        client = await self._open.enter_async_context(
+            self._session.create_client(
+                service, region_name=endpoint.region, endpoint_url=endpoint.url, config=config
+            )
+        )
+        client.meta.events.register("before-call.ec2", _use_query_parameters)
+        client.meta.events.register_last("request-created", _sign)
+        return client
+
+
+def _open_upload(path: str) -> tuple[BinaryIO, str]:
+    try:
+        with contextlib.ExitStack() as unless_it_works:
+            file = unless_it_works.enter_context(open_regular(path))
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+            file.seek(0)
+            unless_it_works.pop_all()
+    except (OSError, ValueError) as error:
+        raise file_failure("read", path, error) from None
+    return file, digest
+
+
+def _without_secrets(body: bytes, attempt: _Attempt) -> bytes:
+    """Error documents sometimes quote the request, and they reach logs and hold reasons."""
+    secrets = [value for name, value in attempt.call.params.items() if name.endswith("UserData")]
+    if attempt.keys:
+        secrets += [attempt.keys.token, attempt.keys.secret_key, attempt.keys.access_key]
+    for secret in secrets:
+        if secret and len(secret) >= _SHORTEST_SECRET:
+            body = body.replace(secret.encode(errors="surrogateescape"), _HIDDEN)
+    return body
