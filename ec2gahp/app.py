@@ -1,0 +1,150 @@
+"""The one place that builds objects, and the server process's start and end."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NoReturn
+
+import structlog
+
+from ec2gahp import __version__
+from ec2gahp import settings as knobs
+from ec2gahp.aws.calls import Transport
+from ec2gahp.aws.gateway import CONFIRMATIONS, Gateway
+from ec2gahp.aws.transport import SdkTransport
+from ec2gahp.commands import stopper
+from ec2gahp.commands.context import Services
+from ec2gahp.files import Files
+from ec2gahp.ledger.ledger import Ledger
+from ec2gahp.ledger.store import SqliteStore, Store
+from ec2gahp.logs import Log, discard_logs
+from ec2gahp.model import Peer
+from ec2gahp.runtime import Runtime
+from ec2gahp.server import Server
+from ec2gahp.settings import Settings
+from ec2gahp.stdio import Stdio
+
+_ANNEX_LOG = "Ec2GahpAnnexLog"
+_PERSON_CONFIRMATIONS = 3  # somebody is waiting at a terminal, and no job will be held
+_THREADS = 32  # so that a few stuck reads or look-ups starve nothing
+_SWITCH_SECONDS = 0.001  # a thread that parses must not keep the loop waiting
+_EXIT_STEP_SECONDS = 0.25  # for each of the ledger, the output and the log
+
+log = structlog.get_logger()
+
+
+async def start_services(
+    peer: Peer,
+    settings: Settings,
+    runtime: Runtime,
+    files: Files,
+    transport: Transport,
+    store: Store,
+) -> Services:
+    """A server's parts, around an outside world that may be real, recorded or simulated."""
+    confirmations = _PERSON_CONFIRMATIONS if peer is Peer.PERSON else CONFIRMATIONS
+    gateway = Gateway(transport, settings, runtime, confirmations)
+    services = Services(peer, settings, runtime, files, gateway, Ledger(store, runtime))
+    if peer is Peer.GRID_MANAGER:
+        await services.ledger.sync()
+        stopper.resume_debts(services)
+    return services
+
+
+@dataclass(frozen=True)
+class Standalone:
+    services: Services
+    gateway: Gateway
+    transport: SdkTransport
+
+
+@contextlib.asynccontextmanager
+async def standalone(settings: Settings | None = None) -> AsyncIterator[Standalone]:
+    """The same parts for a tool or a hook. The ledger's file is not touched until it is synced."""
+    if not structlog.is_configured():
+        discard_logs()
+    runtime, files = Runtime(), Files()
+    settings = settings or await runtime.offload(knobs.load)
+    transport = SdkTransport(settings, runtime, files)
+    store = SqliteStore(settings.state_dir)
+    services = await start_services(Peer.PERSON, settings, runtime, files, transport, store)
+    try:
+        yield Standalone(services, services.gateway, transport)
+    finally:
+        await transport.close()
+        store.close()
+
+
+def serve(flags: Mapping[str, str], output: int) -> None:
+    """Serve on standard input and `output`, where the banner has been printed; then exit."""
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    asyncio.run(_serve(flags, output))
+
+
+async def _serve(flags: Mapping[str, str], output: int) -> NoReturn:
+    loop = asyncio.get_running_loop()
+    loop.set_default_executor(ThreadPoolExecutor(_THREADS))
+    stdio = Stdio(output)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        loop.add_signal_handler(number, stdio.closed.set)
+    sink = Log(_log_path(flags), logging.DEBUG if _wants_detail(flags) else logging.INFO)
+    starting = asyncio.create_task(_start(_peer(flags), sink))
+    explains = os.isatty(0) and _log_path(flags) is not None  # else the log does, on stderr
+    server = Server(starting, stdio.write, _explain if explains else None)
+
+    def feed(data: bytes) -> None:
+        server.feed(data)
+        if server.has_quit:
+            stdio.closed.set()
+
+    stdio.read_into(feed)
+    await stdio.closed.wait()
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_EXIT_STEP_SECONDS):
+            await (await starting).ledger.flush()
+    stdio.finish(_EXIT_STEP_SECONDS)
+    sink.close(_EXIT_STEP_SECONDS)
+    os._exit(0)  # what matters is on disk, and a stuck thread must not keep us
+
+
+async def _start(peer: Peer, sink: Log) -> Services:
+    runtime, files = Runtime(), Files()
+    settings = await runtime.offload(knobs.load)
+    sink.start(settings)
+    log.info("started", version=__version__, peer=peer.value, state_dir=settings.state_dir)
+    for problem in settings.problems:
+        log.warning("bad setting", cause=problem)
+    transport = SdkTransport(settings, runtime, files)
+    transport.warm_up("ec2")
+    store = SqliteStore(settings.state_dir)
+    return await start_services(peer, settings, runtime, files, transport, store)
+
+
+def _peer(flags: Mapping[str, str]) -> Peer:
+    if "-f" in flags or ("-w" in flags and "-s" not in flags):
+        return Peer.GRID_MANAGER
+    return Peer.ANNEX if "-s" in flags else Peer.PERSON
+
+
+def _log_path(flags: Mapping[str, str]) -> str | None:
+    if flags.get("-l") and not flags.get("-f"):
+        return os.path.join(flags["-l"], _ANNEX_LOG)
+    return flags.get("-f") or None
+
+
+def _wants_detail(flags: Mapping[str, str]) -> bool:
+    words = flags.get("-d", "").upper().replace(",", " ").replace("|", " ").split()
+    return any(
+        word.startswith(("D_FULLDEBUG", "D_ALL:", "D_ALWAYS:2")) or word == "D_ALL"
+        for word in words
+    )
+
+
+def _explain(reason: str) -> None:
+    print(f"ec2gahp: {reason}", file=sys.stderr, flush=True)

@@ -1,0 +1,105 @@
+"""From an accepted request to its one result, whatever happens on the way."""
+
+import asyncio
+import os
+import re
+import traceback
+
+import structlog
+
+from ec2gahp.aws import endpoints
+from ec2gahp.commands.base import Command, Result
+from ec2gahp.commands.context import Context, Services
+from ec2gahp.failures import TRANSIENT_MARK, Failure, Kind, bad_argument, describe
+from ec2gahp.wire import codec, fields
+from ec2gahp.wire.session import Request
+
+_BACKSTOP = 1.1  # of the deadline: for waits that the gateway does not time, such as a disk's
+_PASTED_KEY = re.compile(r"(AKIA|ASIA)[A-Z0-9]{16}|(?=.*[A-Z].*[A-Z].*[A-Z])\w[A-Za-z0-9+/]{39}")
+
+log = structlog.get_logger()
+
+
+async def execute(services: Services, request: Request[Command]) -> bytes:
+    """The result line, without its id. It must be queued at once: see `Desk.reporting`."""
+    now = asyncio.get_running_loop().time
+    began = now()
+    structlog.contextvars.bind_contextvars(id=request.id, command=request.name)
+    context = None
+    try:
+        command = _usable(request.command)
+        context = services.context(command.account)
+        log.debug("request", arguments=fields.redact(command))
+        line, failure = await _run(command, context)
+    except Exception as error:
+        failure = _as_failure(error)
+        line = _failure_line(failure)
+    facts = {
+        "aws_request": context and context.errand.request_id,
+        "seconds": round(now() - began, 3),
+    }
+    if failure:
+        log.warning("failed", code=failure.code, cause=failure.message, **facts)
+    else:
+        log.info("succeeded", **facts)
+    return line
+
+
+def _usable(command: Command | Failure) -> Command:
+    if isinstance(command, Failure):
+        raise command
+    # Key files' names go to the log, the ledger and hold reasons.
+    if any(map(_PASTED_KEY.fullmatch, (command.access_key_file, command.secret_key_file))):
+        raise bad_argument("A key file's name looks like a key. Give the path of a file.")
+    return command
+
+
+async def _run(command: Command, context: Context) -> tuple[bytes, Failure | None]:
+    try:
+        endpoints.parse(command.url)  # before the ledger can hear of it
+        async with asyncio.timeout(context.errand.allowance.remaining * _BACKSTOP):
+            result = await command.run(context)
+    except Exception as error:
+        failure = _as_failure(error)
+        await _after_listing(context)
+        reported = command.report(failure, context)
+        return _failure_line(reported), reported or failure
+    if not isinstance(result, bytes):
+        await _after_listing(context)
+    return _success_line(result), None
+
+
+async def _after_listing(context: Context) -> None:
+    async with context.desk.reporting:
+        pass
+
+
+def _as_failure(error: Exception) -> Failure:
+    if isinstance(error, Failure):
+        return error
+    if isinstance(error, TimeoutError):
+        message = "The request did not finish in time."
+        return Failure("E_CURL_IO", message, Kind.TRANSIENT, in_doubt=True)
+    frames = traceback.extract_tb(error.__traceback__)[-6:]
+    places = " ".join(f"{os.path.basename(frame.filename)}:{frame.lineno}" for frame in frames)
+    log.error("unexpected exception", cause=describe(error), where=places)
+    return Failure("E_INTERNAL", f"A bug in ec2gahp ({type(error).__name__}); see its log.")
+
+
+def _success_line(result: Result) -> bytes:
+    if isinstance(result, bytes):
+        return b"0" + result
+    if any(len(codec.join([field])) > codec.MAX_FIELD for field in result):
+        raise Failure("E_TOO_LARGE", f"The reply is longer than {codec.MAX_FIELD:,} bytes.")
+    return codec.join(["0", *result])
+
+
+def _failure_line(failure: Failure | None) -> bytes:
+    if failure is None:
+        return b"1"
+    words = [
+        TRANSIENT_MARK if failure.passing else "",
+        failure.message,
+        "The call may have taken effect." if failure.passing and failure.in_doubt else "",
+    ]
+    return codec.join(["1", failure.code, " ".join(filter(None, words))])

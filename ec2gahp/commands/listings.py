@@ -1,0 +1,176 @@
+"""The listings: EC2's rows, merged with what we know, in the form that the client can bear."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from ec2gahp.aws import listing
+from ec2gahp.aws.documents import Element, items, text
+from ec2gahp.commands import stopper
+from ec2gahp.commands.base import Command, Result
+from ec2gahp.commands.context import Context
+from ec2gahp.failures import Failure, Kind
+from ec2gahp.ledger import merge
+from ec2gahp.ledger.merge import Knowledge, Merged, Row
+from ec2gahp.ledger.records import Launch
+from ec2gahp.model import CONSISTENCY_WINDOW, Instance, SpotRequest
+from ec2gahp.wire import codec
+from ec2gahp.wire.fields import Shape, wire
+
+INSTANCE_COLUMNS = ("instance", "state", "token", "key", "reason", "dns", "fleet", "annex")
+SPOT_COLUMNS = ("request", "state", "launch-group", "instance", "status-code")
+
+_NO_GROUP = "-"
+_ROWS_AT_ONCE = 500
+
+
+@dataclass(frozen=True, kw_only=True)
+class StatusAll(Command):
+    """List all instances, or those that pass a filter."""
+
+    NAME = "EC2_VM_STATUS_ALL"
+    RESULT = "(instance state [token] [key] [reason] [dns] [fleet] [annex])…"
+    COLUMNS = INSTANCE_COLUMNS
+
+    filter_name: str | None = wire("a filter of DescribeInstances, such as `tag-key`", Shape.TAIL)
+    filter_value: str | None = wire("its value; give both or neither", Shape.TAIL)
+
+    async def run(self, context: Context) -> Result:
+        desk, errand, asked = context.desk, context.errand, context.now()
+        present = _instance_row_for_grid_manager if context.for_grid_manager else _instance_row
+        if self.filter_name and self.filter_value:
+            shown = await listing.instances(
+                errand, listing.only(self.filter_name, self.filter_value)
+            )
+            await context.services.ledger.sync()
+            rows = await errand.offload(merge.with_own_tokens, shown, context.book.all(Launch))
+            return await errand.offload(_encode, rows.values(), present)
+        shown = await listing.instances(errand)
+        await context.services.ledger.sync()
+        async with desk.reporting:
+            known = _knowledge(context, asked)
+            merged = await errand.offload(merge.merge_instances, shown, known, desk.instances)
+            desk.instances = merged.memory
+            _accept(context, merged, self.NAME, asked)
+            return await errand.offload(_encode, merged.rows.values(), present)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StatusAllSpot(Command):
+    """List all spot requests."""
+
+    NAME = "EC2_VM_STATUS_ALL_SPOT"
+    RESULT = "(request state [launch-group] [instance] [status-code])…"
+    COLUMNS = SPOT_COLUMNS
+
+    async def run(self, context: Context) -> Result:
+        desk, errand, asked = context.desk, context.errand, context.now()
+        shown = await listing.spot_requests(errand)
+        await context.services.ledger.sync()
+        async with desk.reporting:
+            known = _knowledge(context, asked)
+            merged = await errand.offload(
+                merge.merge_spot_requests, shown, known, desk.spot_requests
+            )
+            desk.spot_requests = merged.memory
+            _accept(context, merged, self.NAME, asked)
+            _note_what_is_told(context, merged.rows.values())
+            await context.services.ledger.sync()  # the next process must know these instances
+            present = spot_row_for_grid_manager if context.for_grid_manager else tuple
+            return await errand.offload(_encode, merged.rows.values(), present)
+
+
+def _knowledge(context: Context, asked: float) -> Knowledge:
+    return Knowledge(
+        list(context.book.records.values()),
+        context.services.launcher,
+        frozenset(context.desk.under_way),
+        asked,
+        context.now(),
+    )
+
+
+def _accept(context: Context, merged: Merged[Row], command: str, asked: float) -> None:
+    """Write down what the listing taught us; then withhold it while a promise is open (rule 5)."""
+    book = context.book
+    for before, after in merged.changes:
+        if before is None or book.records.get(after.name) is before:  # else it is outdated
+            book.put(after)
+    if not context.for_grid_manager:
+        return
+    stopper.keep_debts(context)
+    since = context.desk.withheld_since.pop(command, context.now())
+    # One gets through now and then, so that one stuck call cannot blind every job.
+    if merged.promises and asked - since < CONSISTENCY_WINDOW:
+        context.desk.withheld_since[command] = since
+        first, more = merged.promises[0], len(merged.promises) - 1
+        message = f"Withheld until EC2 confirms {first}{f' and {more} more' if more else ''}."
+        raise Failure("E_PROMISE_OPEN", message, Kind.TRANSIENT)
+
+
+def _note_what_is_told(context: Context, rows: Iterable[SpotRequest]) -> None:
+    for row in rows:
+        if row.instance and row.state == "active":
+            # From now on, an instance listing without it would complete its job.
+            context.desk.instances.live.setdefault(row.instance, Instance(row.instance, "pending"))
+        elif row.state == "cancelled" and not row.instance and context.for_grid_manager:
+            stop = context.book.stop(row.id)
+            if stop and not stop.told:
+                context.book.put(replace(stop, told=True))
+
+
+def _instance_row(row: Instance) -> Sequence[str | None]:
+    return row[:8]
+
+
+def _instance_row_for_grid_manager(row: Instance) -> Sequence[str | None]:
+    """A reason that it does not know holds the job, even on a live instance (rule 9)."""
+    if row.reason is None:
+        return row[:8]
+    reason = row.reason.replace("SpotInstanceShutdown", "SpotInstanceTermination")
+    return row._replace(reason=reason if row.ended else None)[:8]
+
+
+def spot_row_for_grid_manager(row: SpotRequest) -> SpotRequest:
+    """Rule 8. It matches a missing launch group to any job without a token, lets a released job
+    adopt its cancelled request, and aborts on `active` without an instance."""
+    if row.state == "active" and not row.instance:
+        row = row._replace(state="open")
+    if row.token in (None, codec.NULL) or (row.state == "cancelled" and not row.instance):
+        row = row._replace(token=_NO_GROUP)
+    return row
+
+
+def _encode(rows: Iterable[Row], present: Callable[[Row], Sequence[str | None]]) -> bytes:
+    """In slices, since one long join would keep the interpreter's lock from the loop."""
+    remaining, pieces = iter(rows), [b""]
+    while some := list(itertools.islice(remaining, _ROWS_AT_ONCE)):
+        pieces.append(codec.join(field for row in some for field in present(row)))
+    return b" ".join(pieces)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status(Command):
+    """Show one instance."""
+
+    NAME = "EC2_VM_STATUS"
+    RESULT = (
+        "instance state image [reason], and if it runs [dns] [private-dns] [key] group-id…"
+        " (`NULL` for none); nothing if it is unknown"
+    )
+
+    instance: str = wire("the instance's id")
+
+    async def run(self, context: Context) -> Result:
+        found = await listing.pages(context.errand, "DescribeInstances", self._read)
+        return found[0] if found else []
+
+    def _read(self, page: Element) -> Iterator[list[str | None]]:
+        for item in items(page, listing.INSTANCES):
+            row = listing.read_instance(item)
+            if row.id == self.instance:
+                fields = [row.id, row.state, text(item, "imageId"), row.reason]
+                if row.state == "running":
+                    groups = [group.text for group in items(item, "groupSet/item/groupId")]
+                    fields += [row.dns, text(item, "privateDnsName"), row.key, *(groups or [None])]
+                yield fields

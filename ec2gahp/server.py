@@ -1,0 +1,60 @@
+"""A session with one task for each request. It knows nothing of where its bytes come from."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import astuple
+
+import structlog
+
+from ec2gahp.aws.gateway import Statistics
+from ec2gahp.commands.base import Command
+from ec2gahp.commands.context import Services
+from ec2gahp.commands.dispatch import execute
+from ec2gahp.commands.table import COMMANDS
+from ec2gahp.wire.session import Rejected, Request, Session
+
+log = structlog.get_logger()
+
+
+class Server:
+    def __init__(
+        self,
+        services: Awaitable[Services],
+        write: Callable[[bytes], None],
+        explain: Callable[[str], None] | None = None,
+    ) -> None:
+        """Lines are answered at once; only their work waits for `services`."""
+        self._services = asyncio.ensure_future(services)
+        self._write = write
+        self._explain = explain
+        self._session = Session(COMMANDS, self._statistics)
+        self._requests: set[asyncio.Task[None]] = set()
+
+    @property
+    def has_quit(self) -> bool:
+        return self._session.has_quit
+
+    def feed(self, data: bytes) -> None:
+        for event in self._session.receive(data):
+            if isinstance(event, Rejected):
+                log.warning("line rejected", cause=event.reason)
+                if self._explain:
+                    self._explain(event.reason)
+            else:
+                task = asyncio.create_task(self._work(event))
+                self._requests.add(task)
+                task.add_done_callback(self._requests.discard)
+        self._flush()
+
+    async def _work(self, request: Request[Command]) -> None:
+        result = await execute(await self._services, request)
+        self._session.finish(request.id, result)
+        self._flush()
+
+    def _flush(self) -> None:
+        if data := self._session.drain():
+            self._write(data)
+
+    def _statistics(self) -> Sequence[int]:
+        ready = self._services.done()
+        return astuple(self._services.result().gateway.statistics if ready else Statistics())
