@@ -1,0 +1,161 @@
+"""Spot fleets. Every attempt carries the same token, so a lost reply never makes a second one."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ec2gahp.aws import listing
+from ec2gahp.aws.calls import Call, ForeignReply, Reply, given
+from ec2gahp.aws.documents import Element, items, required_text, text, xml_root
+from ec2gahp.commands.annex.specifications import hide_user_data, query_params
+from ec2gahp.commands.base import Command, Result
+from ec2gahp.commands.context import Context
+from ec2gahp.failures import Failure, Kind
+from ec2gahp.model import CONSISTENCY_WINDOW, Peer
+from ec2gahp.wire.fields import Shape, wire
+
+_UNKNOWN_FLEET_SECONDS = 5.0
+_ENDED = ("cancelled", "cancelled_terminating", "failed")  # not cancelled_running
+
+
+class _Fleet(NamedTuple):
+    id: str
+    created: str | None
+    token: str | None
+    state: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class BulkStart(Command):
+    """Request a spot fleet."""
+
+    NAME = "EC2_BULK_START"
+    RESULT = "fleet"
+
+    token: str | None = wire("the same token never makes a second fleet", Shape.OPTIONAL)
+    price: str = wire("the most to pay for a unit, in dollars an hour")
+    capacity: str = wire("how many units to ask for")
+    role: str = wire("the ARN of the fleet's IAM role")
+    strategy: str = wire("the allocation strategy, such as `lowestPrice`")
+    valid_until: str | None = wire("when the request expires, in ISO 8601", Shape.OPTIONAL)
+    specifications: tuple[str, ...] = wire(
+        "launch specifications, each a JSON object of strings", Shape.LIST, secret=hide_user_data
+    )
+
+    async def run(self, context: Context) -> Result:
+        token = self.token or context.services.runtime.new_token()
+        call = Call("ec2", "RequestSpotFleet", self._params(token), _read_id)
+        try:
+            return [await context.errand.call(call)]
+        except Failure as failure:
+            if self._may_hide_a_fleet(failure) and (fleet := await _with_token(context, token)):
+                return [fleet.id]
+            if failure.in_doubt:
+                advice = f"To learn the outcome, repeat the request with the token {token}."
+                raise failure.but(message=f"{failure.message} {advice}") from None
+            raise
+
+    def report(self, failure: Failure, context: Context) -> Failure | None:
+        # condor_annex repeats the request for as long as it gets this code. After three other
+        # failures it removes the lease, which would leave an earlier attempt's fleet running.
+        unanswered = failure.kind in (Kind.TRANSIENT, Kind.THROTTLED)
+        if failure.in_doubt or (unanswered and context.services.peer is Peer.ANNEX):
+            return failure.but(code="NEED_CHECK_BULK_START")
+        return failure
+
+    def _may_hide_a_fleet(self, failure: Failure) -> bool:
+        """A repeat can be refused although the first try worked: valid-until may have passed."""
+        refused = failure.aws_code and failure.kind in (Kind.FATAL, Kind.CAPACITY)
+        same_request = failure.aws_code != "IdempotentParameterMismatch"
+        return bool(refused and (failure.in_doubt or (self.token and same_request)))
+
+    def _params(self, token: str) -> dict[str, str]:
+        config = {
+            "ClientToken": token,
+            "SpotPrice": self.price,
+            "TargetCapacity": self.capacity,
+            "IamFleetRole": self.role,
+            "AllocationStrategy": self.strategy,
+            "ValidUntil": self.valid_until,
+            "Type": "request",
+            "ExcessCapacityTerminationPolicy": "noTermination",
+            "TerminateInstancesWithExpiration": "false",
+            **query_params(self.specifications),
+        }
+        return {f"SpotFleetRequestConfig.{name}": value for name, value in given(config).items()}
+
+
+@dataclass(frozen=True, kw_only=True)
+class BulkStop(Command):
+    """Cancel a spot fleet and end its instances."""
+
+    NAME = "EC2_BULK_STOP"
+
+    fleet: str = wire("the fleet's id")
+
+    async def run(self, context: Context) -> Result:
+        params = {"SpotFleetRequestId.1": self.fleet, "TerminateInstances": "true"}
+        # condor_annex stops only a fleet that it has just made, and it tries only once.
+        is_new = context.services.peer is Peer.ANNEX
+        seconds = CONSISTENCY_WINDOW if is_new else _UNKNOWN_FLEET_SECONDS
+        awaits = {"fleetRequestIdDoesNotExist": seconds}
+        try:
+            await context.errand.call(
+                Call("ec2", "CancelSpotFleetRequests", params, self._read, awaits=awaits)
+            )
+        except Failure as failure:
+            too_late = failure.aws_code == "fleetRequestNotInCancellableState"
+            if not (too_late and await self._has_ended(context)):
+                raise
+        return []
+
+    async def _has_ended(self, context: Context) -> bool:
+        return any(f.id == self.fleet and f.state in _ENDED for f in await _fleets(context))
+
+    def _read(self, reply: Reply) -> None:
+        root = xml_root(reply, "CancelSpotFleetRequestsResponse")
+        for item in items(root, "unsuccessfulFleetRequestSet/item"):
+            code = text(item, "error/code") or "unexpectedError"
+            message = f"{code}: {self.fleet} is not cancelled. {text(item, 'error/message') or ''}"
+            kind = Kind.TRANSIENT if code == "unexpectedError" else Kind.FATAL
+            raise Failure("E_REFUSED", message, kind, aws_code=code)
+        if not items(root, "successfulFleetRequestSet/item"):
+            raise ForeignReply("it names no fleet")
+
+
+@dataclass(frozen=True, kw_only=True)
+class BulkQuery(Command):
+    """List all spot fleets."""
+
+    NAME = "EC2_BULK_QUERY"
+    RESULT = "(fleet [created] [token])…"
+    COLUMNS = ("fleet", "created", "token")
+
+    async def run(self, context: Context) -> Result:
+        rows = {f.id: (f.id, f.created, f.token) for f in await _fleets(context)}
+        return [field for row in rows.values() for field in row]
+
+
+async def _fleets(context: Context) -> list[_Fleet]:
+    return await listing.pages(context.errand, "DescribeSpotFleetRequests", _read_fleets)
+
+
+async def _with_token(context: Context, token: str) -> _Fleet | None:
+    with contextlib.suppress(Failure):  # the refusal that made us look says more
+        return next((fleet for fleet in await _fleets(context) if fleet.token == token), None)
+    return None
+
+
+def _read_fleets(root: Element) -> Iterator[_Fleet]:
+    for item in items(root, "spotFleetRequestConfigSet/item"):
+        yield _Fleet(
+            required_text(item, "spotFleetRequestId"),
+            text(item, "createTime"),
+            text(item, "spotFleetRequestConfig/clientToken"),
+            text(item, "spotFleetRequestState"),
+        )
+
+
+def _read_id(reply: Reply) -> str:
+    return required_text(xml_root(reply, "RequestSpotFleetResponse"), "spotFleetRequestId")

@@ -1,0 +1,124 @@
+"""CloudFormation stacks, which `condor_annex -setup` makes."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from ec2gahp.aws.calls import Call, ForeignReply, Reply
+from ec2gahp.aws.documents import Element, items, required_text, text, xml_root
+from ec2gahp.commands.base import Command, Result
+from ec2gahp.commands.context import Context
+from ec2gahp.failures import Failure
+from ec2gahp.model import Peer
+from ec2gahp.wire.codec import NULL
+from ec2gahp.wire.fields import REDACTED, Shape, wire
+
+_EXISTS = ("AlreadyExistsException", "TokenAlreadyExistsException")
+_CLOCK_SLACK = 300.0  # with a clock that is further off, signatures fail
+
+Pairs = tuple[tuple[str, str], ...]
+
+
+def _hide_values(parameters: Pairs) -> Pairs:
+    """Templates take passwords as parameters."""
+    return tuple((name, REDACTED) for name, _ in parameters)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _StackCommand(Command):
+    name: str = wire("the stack's name")
+
+    def report(self, failure: Failure, context: Context) -> Failure | None:
+        # condor_annex searches the message for this element, to tell that a stack is missing
+        # or exists already.
+        if context.services.peer is Peer.ANNEX and failure.aws_code:
+            return failure.but(message=f"<Code>{failure.aws_code}</Code> {failure.message}")
+        return failure
+
+
+@dataclass(frozen=True, kw_only=True)
+class CreateStack(_StackCommand):
+    """Begin to make a stack, which deletes itself if that fails."""
+
+    NAME = "CF_CREATE_STACK"
+    RESULT = "stack"
+
+    template_url: str = wire("the template's URL in S3")
+    capability: str | None = wire("such as `CAPABILITY_IAM`", Shape.OPTIONAL)
+    parameters: Pairs = wire("the template's parameters", Shape.PAIRS, secret=_hide_values)
+
+    async def run(self, context: Context) -> Result:
+        began = context.now()
+        call = Call("cloudformation", "CreateStack", self._params(context), _read_id)
+        try:
+            return [await context.errand.call(call)]
+        except Failure as failure:
+            # After a lost reply, the stack in the way may be our own.
+            if failure.in_doubt and failure.aws_code in _EXISTS:
+                stack = await _describe(context, self.name)
+                if stack.created > began - _CLOCK_SLACK:
+                    return [stack.id]
+            raise
+
+    def _params(self, context: Context) -> dict[str, object]:
+        params: dict[str, object] = {
+            "StackName": self.name,
+            "TemplateURL": self.template_url,
+            "OnFailure": "DELETE",
+            "ClientRequestToken": context.services.runtime.new_token(),
+        }
+        if self.capability:
+            params["Capabilities"] = [self.capability]
+        if self.parameters:
+            params["Parameters"] = [
+                {"ParameterKey": name, "ParameterValue": "" if value == NULL else value}
+                for name, value in self.parameters
+            ]
+        return params
+
+
+@dataclass(frozen=True, kw_only=True)
+class DescribeStacks(_StackCommand):
+    """Show a stack's status and outputs."""
+
+    NAME = "CF_DESCRIBE_STACKS"
+    RESULT = "status (output [value])…"
+
+    async def run(self, context: Context) -> Result:
+        stack = await _describe(context, self.name)
+        return [stack.status, *(field for output in stack.outputs.items() for field in output)]
+
+
+@dataclass(frozen=True)
+class _Stack:
+    id: str
+    status: str
+    created: float
+    outputs: dict[str, str | None]
+
+
+async def _describe(context: Context, name: str) -> _Stack:
+    call = Call("cloudformation", "DescribeStacks", {"StackName": name}, _read_stack)
+    return await context.errand.call(call)
+
+
+def _read_stack(reply: Reply) -> _Stack:
+    root = xml_root(reply, "DescribeStacksResponse")
+    for stack in items(root, "DescribeStacksResult/Stacks/member"):
+        outputs = {
+            required_text(output, "OutputKey"): text(output, "OutputValue")
+            for output in items(stack, "Outputs/member")
+        }
+        id, status = required_text(stack, "StackId"), required_text(stack, "StackStatus")
+        return _Stack(id, status, _created(stack), outputs)
+    raise ForeignReply("it names no stack")
+
+
+def _created(stack: Element) -> float:
+    try:
+        return datetime.fromisoformat(required_text(stack, "CreationTime")).timestamp()
+    except ValueError:
+        raise ForeignReply("its CreationTime is no time") from None
+
+
+def _read_id(reply: Reply) -> str:
+    return required_text(xml_root(reply, "CreateStackResponse"), "CreateStackResult/StackId")

@@ -1,0 +1,63 @@
+"""A file to S3, streamed from disk. A repeat stores the same bytes under the same key."""
+
+import os
+from dataclasses import dataclass
+
+from ec2gahp.aws.calls import Call, ForeignReply, Reply
+from ec2gahp.aws.documents import nothing
+from ec2gahp.commands.base import Command, Result
+from ec2gahp.commands.context import Context
+from ec2gahp.failures import Failure
+from ec2gahp.files import file_failure
+from ec2gahp.wire.fields import wire
+
+MAX_UPLOAD = 5 * 2**30  # S3's limit for one PutObject
+_SLOW_LINK = 2**17  # bytes a second
+_WRONG_REGION = (
+    "PermanentRedirect",
+    "TemporaryRedirect",
+    "AuthorizationHeaderMalformed",
+    "IllegalLocationConstraintException",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Upload(Command):
+    """Store a file in S3."""
+
+    NAME = "S3_UPLOAD"
+
+    bucket: str = wire("the bucket's name")
+    key: str = wire("the object's name")
+    path: str = wire("the file, of 5 GiB at most")
+
+    async def run(self, context: Context) -> Result:
+        errand = context.errand
+        size = await errand.offload(_size, self.path)
+        if size > MAX_UPLOAD:
+            raise file_failure("upload", self.path, f"it has more than {MAX_UPLOAD:,} bytes")
+        errand.attempt_seconds += size / _SLOW_LINK
+        params = {"Bucket": self.bucket, "Key": self.key}
+        await errand.call(Call("s3", "PutObject", params, _read, upload=self.path))
+        return []
+
+    def report(self, failure: Failure, context: Context) -> Failure | None:
+        reply = context.errand.reply
+        region = reply and reply.headers.get("x-amz-bucket-region")
+        if not region or failure.aws_code not in _WRONG_REGION:
+            return failure
+        advice = f"The bucket {self.bucket} is in {region}: use that region's S3 URL."
+        return failure.but(message=f"{advice} {failure.message}")
+
+
+def _size(path: str) -> int:
+    try:
+        return os.path.getsize(path)
+    except (OSError, ValueError):
+        return 0  # the transport says what is wrong when it opens the file
+
+
+def _read(reply: Reply) -> None:
+    nothing(reply)
+    if "etag" not in reply.headers:
+        raise ForeignReply("it has no ETag")
