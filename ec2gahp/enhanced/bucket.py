@@ -18,7 +18,7 @@ _RULE = {
     "Expiration": {"Days": EXPIRY_DAYS},
     "NoncurrentVersionExpiration": {"NoncurrentDays": 1},  # with versioning, deleting only hides
 }
-_RETRY_SECONDS = 30
+_RETRY_SECONDS = 60
 
 
 async def prepare(account: Account, bucket: str) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import importlib
 import os
 import re
 import stat
@@ -65,6 +66,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    importlib.import_module("classad2")  # the hooks need it: better to fail here than there
     folder = Path(arguments.dir).absolute()
     route = Route(
         name=arguments.route,

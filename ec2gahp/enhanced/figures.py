@@ -11,6 +11,7 @@ def of(run: Run, source: Ad) -> dict[str, Value]:
     started = int(run.started)
     duration = round(run.duration, 3)
     user_cpu, system_cpu = round(run.user_cpu, 3), round(run.system_cpu, 3)
+    memory = max(run.memory_kib, 1)  # a job may end before it can be measured
     return {
         "ExitBySignal": run.signal is not None,
         "ExitCode": run.exit_code,
@@ -29,11 +30,8 @@ def of(run: Run, source: Ad) -> dict[str, Value]:
         "CumulativeRemoteUserCpu": user_cpu,
         "CumulativeRemoteSysCpu": system_cpu,
         "CpusUsage": round((user_cpu + system_cpu) / max(duration, 0.001), 3),
-        "ResidentSetSize": run.memory_kib,
-        "ImageSize": run.memory_kib,
-        "MemoryUsage": math.ceil(run.memory_kib / 1024),
+        "ResidentSetSize": memory,
+        "ImageSize": memory,
+        "MemoryUsage": math.ceil(memory / 1024),
         "NumJobCompletions": source.integer("NumJobCompletions") + 1,
     }
-
-
-NAMES = tuple(of(Run(0, None, 0, 0, 0, 0, 0), Ad("")))

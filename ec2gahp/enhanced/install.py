@@ -68,7 +68,7 @@ JOB_ROUTER_ROUTE_{prefix}{name} @=end
   UNIVERSE grid
   GridResource = "ec2 {url}"
   MaxJobs = 100
-  MaxIdleJobs = 50
+  MaxIdleJobs = 20
   REQUIREMENTS WantAWS =?= true && JobUniverse == 5 && HookKeyword =?= undefined && \\
     (EC2Route ?: "{first}") == "{name}" && EC2HoldAt =!= (NumHolds ?: 0)
   COPY Remote_JobUniverse JobUniverse

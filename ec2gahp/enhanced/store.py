@@ -18,7 +18,7 @@ from ec2gahp.model import Account
 T = TypeVar("T")
 
 _SLOWEST_TRANSFER = 1_000_000  # bytes a second
-_HURRIED_SECONDS = 10
+_HURRIED_SECONDS = 30
 _RESULT = ("report", "outputs")
 _ABSENT = ("QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue", "NoSuchBucket")
 

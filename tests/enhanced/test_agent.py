@@ -114,7 +114,7 @@ def test_the_backstop_ends_an_agent_that_hangs(s3):
 
 def test_the_backstop_spares_a_long_job(s3):
     manifest = json.loads(s3.objects["/manifest"])
-    manifest["job"].update(executable="/bin/sleep", arguments=["13"])
+    manifest["job"].update(executable="/bin/sleep", arguments=["17"])
     s3.objects["/manifest"] = json.dumps(manifest).encode()
-    assert shuts_down(userdata.build(f"{s3.url}/manifest", backstop=6))
-    assert read_report(s3.objects["/report"]).run.duration >= 13
+    assert shuts_down(userdata.build(f"{s3.url}/manifest", backstop=8))
+    assert read_report(s3.objects["/report"]).run.duration >= 17

@@ -9,17 +9,26 @@ from pathlib import Path
 
 import pytest
 
+from ec2gahp.aws.gateway import Gateway
 from ec2gahp.enhanced import figures
 from ec2gahp.enhanced.ads import Ad, split
-from ec2gahp.enhanced.hooks import cleanup, finalize, translate
+from ec2gahp.enhanced.hooks import cleanup, finalize
+from ec2gahp.enhanced.manifest import Run
 from ec2gahp.failures import Failure
 from tests.enhanced.bench import CAPTURES, ROUTE_AD, SOURCE, executable, wait_until
 
 
 @pytest.fixture
 def impatient(monkeypatch):
-    for hook in (translate, finalize, cleanup):
-        monkeypatch.setattr(hook, "RETRY_SECONDS", 3)
+    """Give up at the first passing fault."""
+    patient = Gateway.errand
+
+    def errand(*arguments):
+        made = patient(*arguments)
+        made.allowance.patience = 0
+        return made
+
+    monkeypatch.setattr(Gateway, "errand", errand)
 
 
 def test_a_job_survives_faults_at_every_step(bench):
@@ -62,6 +71,28 @@ def test_finalize_says_the_same_again_after_cleanup(bench):
     again = finalize.run(bench.finalize_input(), "")
     assert sorted(again.splitlines()) == sorted(first.splitlines())
     assert {"ExitSignal = 15", "ExitCode = undefined"} <= set(first.splitlines())
+
+
+def test_a_delivery_that_the_router_never_heard_of_is_not_run_again(bench):
+    bench.submit("exit 6")
+    bench.run_instance()
+    finalize.run(bench.finalize_input(), "")
+    bench.cleanup()
+    assert "did not finish" in bench.hold_reason()
+    bench.release()
+    assert bench.translate()
+    bench.complete()
+    assert bench.finalize()
+    assert (bench.source.value("ExitCode"), len(bench.box.instances())) == (6, 1)
+
+
+def test_expired_keys_end_the_instance_at_once(bench):
+    bench.submit("true")
+    assert bench.translate()
+    bench.box.fail("error", "s3", code="ExpiredToken", status=400)
+    bench.launch()
+    bench.complete()
+    assert [call.action for call in bench.box.calls if call.status == 400] == ["GetObject"]
 
 
 def test_cleanup_reaches_what_a_killed_router_left(bench):
@@ -149,7 +180,7 @@ def test_a_report_sets_only_what_is_allowed(bench):
     s3.put_object(**where, Body=json.dumps(report))
     printed = finalize.run(bench.finalize_input(), "")
     names = {line.split()[0] for line in printed.splitlines() if not line.startswith("EC2")}
-    assert names == set(figures.NAMES)
+    assert names == set(figures.of(Run(0, None, 0, 0, 0, 0, 0), Ad("")))
 
 
 def test_unusable_reports_use_up_the_attempts(bench):

@@ -19,7 +19,7 @@ UPLOAD_SECONDS = 3600  # a finished job is worth a longer wait
 
 
 class Abandoned(Exception):
-    """The job was removed or held, and nobody waits for its result."""
+    """The job was removed or held, or its URLs have expired: no result can arrive."""
 
 
 class Agent:
@@ -97,7 +97,7 @@ class Agent:
         try:
             web.persist("look for the manifest", 0, lambda: web.touch("GET", self.url))
         except web.Failed as failure:
-            if failure.status == 404:
+            if failure.status in web.GONE:
                 raise Abandoned from None
 
     def withdraw(self) -> None:

@@ -3,6 +3,7 @@
 
 import contextlib
 import os
+import resource
 import signal
 import subprocess
 import threading
@@ -36,6 +37,9 @@ def run(job: Json, check: Callable[[], None]) -> Json:
         with contextlib.suppress(OSError):
             os.killpg(child.pid, signal.SIGKILL)  # stragglers would change the outputs
     status, usage = ending["status"], ending["usage"]
+    # A child inherits our own peak, so the kernel's figure means something only above that.
+    if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+        memory = max(memory, usage.ru_maxrss)
     return {
         "exit_code": os.WEXITSTATUS(status) if os.WIFEXITED(status) else None,
         "signal": os.WTERMSIG(status) if os.WIFSIGNALED(status) else None,
@@ -43,7 +47,7 @@ def run(job: Json, check: Callable[[], None]) -> Json:
         "duration": ending["duration"],
         "user_cpu": usage.ru_utime,
         "system_cpu": usage.ru_stime,
-        "memory_kib": max(memory, usage.ru_maxrss),
+        "memory_kib": memory,
     }
 
 
@@ -70,7 +74,7 @@ def _start(job: Json) -> "subprocess.Popen[bytes]":
 
 
 def _watch(session: int, waiter: threading.Thread, check: Callable[[], None]) -> int:
-    memory = turns = 0
+    memory, turns = _resident_kib(session), 0
     while True:
         waiter.join(1)
         if not waiter.is_alive():

@@ -1,6 +1,7 @@
 """Requests to presigned URLs, with retries. The URLs are secrets, so no error names one."""
 # ruff: noqa: UP035
 
+import contextlib
 import http.client
 import random
 import time
@@ -11,6 +12,7 @@ from typing import Any, Callable, Iterable, TypeVar
 from . import pulse
 
 T = TypeVar("T")
+GONE = (404, 410)
 
 
 class Damaged(Exception):
@@ -40,6 +42,14 @@ def touch(method: str, url: str) -> None:
     request(method, url).close()
 
 
+def _status(error: urllib.error.HTTPError) -> int:
+    """410 stands for temporary keys that have expired, and all URLs with them."""
+    with contextlib.closing(error), contextlib.suppress(OSError, http.client.HTTPException):
+        if b"<Code>ExpiredToken<" in error.read(4096):
+            return 410
+    return error.code
+
+
 def persist(what: str, seconds: float, attempt: Callable[[], T]) -> T:
     """Repeat `attempt` through passing faults, for about `seconds` after the first."""
     deadline = None
@@ -50,13 +60,12 @@ def persist(what: str, seconds: float, attempt: Callable[[], T]) -> T:
         try:
             return attempt()
         except urllib.error.HTTPError as error:
-            error.close()
-            failure.status, cause = error.code, f"HTTP {error.code}"
+            failure.status, cause = _status(error), f"HTTP {error.code}"
         except (OSError, http.client.HTTPException, Damaged) as error:
             cause = f"{type(error).__name__}: {error}"
         deadline = deadline or time.monotonic() + seconds
-        # S3 answers 400 to a stalled upload, so only these two are final.
-        if failure.status in (403, 404) or time.monotonic() >= deadline:
+        # S3 answers 400 to a stalled upload, so only these are final.
+        if failure.status in (403, *GONE) or time.monotonic() >= deadline:
             failure.args = (f"could not {what}: {cause}",)
             raise failure
         time.sleep(random.uniform(pause / 2, pause))

@@ -15,7 +15,7 @@ from ec2gahp.enhanced.attempt import Attempt
 from ec2gahp.enhanced.hooks.finalize import DELIVERED
 from ec2gahp.failures import Failure, describe
 
-RETRY_SECONDS = 20
+RETRY_SECONDS = 30
 PATIENCE_SECONDS = 3600  # of outage, before leftovers are left to the bucket's expiry rule
 
 
@@ -56,6 +56,8 @@ def _rescue(source: Ad, routed: Ad) -> Ad:
         "JobStatus": IDLE,
         "Managed": "Schedd",  # or a router that took the kill for success marks the job done
     }
+    if (current := schedd.read(routed.job_id)) and current.string("EC2Outcome") == DELIVERED:
+        changes["EC2Verdict"] = current.string("EC2Verdict")  # the result itself may be gone
     schedd.edit(source.job_id, changes)
     return source.plus(changes)
 

@@ -10,14 +10,15 @@ This hook alone writes `EC2JobSuccessful`, on both jobs.
 
 import asyncio
 import contextlib
+import json
 import sys
-from collections.abc import Iterable
 
 from ec2gahp.enhanced import delivery, figures, job, manifest, schedd, store
 from ec2gahp.enhanced.ads import IDLE, Ad, Value, render, split
 from ec2gahp.enhanced.attempt import Attempt, spill_file
 from ec2gahp.enhanced.delivery import Undeliverable
 from ec2gahp.enhanced.hooks import Declined
+from ec2gahp.enhanced.job import Job
 from ec2gahp.enhanced.manifest import BadReport, Bundle, Report
 from ec2gahp.failures import TRANSIENT_MARK, Failure, describe, one_line
 
@@ -30,7 +31,6 @@ HOLD = "hold"  # it is held, and runs again when released
 KEEP = "keep"  # it is held, and a release delivers this result
 
 Verdict = dict[str, Value]
-_VERDICT = ("EC2Outcome", "EC2LastProblem", "EC2JobSuccessful")
 
 
 def run(text: str, folder: str) -> str:
@@ -51,13 +51,10 @@ def run(text: str, folder: str) -> str:
 
 async def _settle(source: Ad, routed: Ad) -> Verdict:
     async with store.connect(Attempt.of(routed), RETRY_SECONDS) as remote:
-        if "EC2Outcome" in routed:
-            verdict = _recorded(routed)
-        else:
-            verdict = await _judge(remote, source, routed)
-            if not _record(routed, verdict):
-                return verdict
-        if verdict["EC2Outcome"] == DELIVERED:
+        # The source has one only where cleanup rescued a delivery that the router never heard of.
+        stored = routed.string("EC2Verdict") or source.string("EC2Verdict")
+        verdict: Verdict = json.loads(stored) if stored else await _judge(remote, source, routed)
+        if _record(routed, verdict) and verdict["EC2Outcome"] == DELIVERED:
             # A router that dies after this hook never runs cleanup.
             with contextlib.suppress(Failure):
                 await remote.hurried().sweep()
@@ -65,18 +62,13 @@ async def _settle(source: Ad, routed: Ad) -> Verdict:
 
 
 def _record(routed: Ad, verdict: Verdict) -> bool:
+    """The figures go singly too, since a new router copies them to the source job again."""
     try:
-        schedd.edit(routed.job_id, verdict)
+        schedd.edit(routed.job_id, {**verdict, "EC2Verdict": json.dumps(verdict)})
     except schedd.Unreachable as error:
         print(f"ec2gahp finalize: {describe(error)}", file=sys.stderr)
         return False
     return True
-
-
-def _recorded(routed: Ad) -> Verdict:
-    ran = "NumJobCompletions" in routed
-    names = (*_VERDICT, *(figures.NAMES if ran else ("ExitCode",)), "SpooledOutputFiles")
-    return {name: routed.value(name) for name in names if name in routed}
 
 
 async def _judge(remote: store.Store, source: Ad, routed: Ad) -> Verdict:
@@ -86,8 +78,10 @@ async def _judge(remote: store.Store, source: Ad, routed: Ad) -> Verdict:
         if report.run:
             verdict |= {"EC2JobSuccessful": True, **figures.of(report.run, source)}
         if report.outputs:
-            await _deliver(remote, source, report.outputs)
-            verdict |= _spooled(source, report.outputs)
+            work = job.read(source)
+            await _deliver(remote, work, report.outputs)
+            if "SUBMIT_Iwd" in source:
+                verdict["SpooledOutputFiles"] = _spooled(work, report.outputs)
         outcome, problem = _outcome(report, source.plus(verdict))
     except BadReport as error:
         outcome, problem = RETRY, f"the instance's report is unusable: {error}"
@@ -117,24 +111,19 @@ async def _fetch_report(remote: store.Store, routed: Ad) -> Report:
         return manifest.read_report(file.read())
 
 
-async def _deliver(remote: store.Store, source: Ad, outputs: Bundle) -> None:
+async def _deliver(remote: store.Store, work: Job, outputs: Bundle) -> None:
     if await remote.size("outputs") != outputs.size:
         raise BadReport("the outputs in S3 are missing or of another size")
     with spill_file() as (file, path):
         await remote.download("outputs", path, outputs.size)
-        delivery.deliver(job.read(source), outputs, file, remote.attempt.job)
+        delivery.deliver(work, outputs, file, remote.attempt.job)
 
 
-def _spooled(source: Ad, outputs: Bundle) -> Verdict:
-    """What `condor_transfer_data` is to fetch from the spool."""
-    if "SUBMIT_Iwd" not in source:
-        return {}
+def _spooled(work: Job, outputs: Bundle) -> str:
+    """What `condor_transfer_data` is to fetch from the spool, as one of HTCondor's lists."""
     tops = {entry.name.partition("/")[0] for entry in outputs.files}
-    return {"SpooledOutputFiles": ",".join(sorted(_listable(tops)))}
-
-
-def _listable(names: Iterable[str]) -> list[str]:
-    return [name for name in names if name.isprintable() and "," not in name]
+    names = {work.streams.get(top, top) for top in tops}
+    return ",".join(sorted(name for name in names if name.isprintable() and "," not in name))
 
 
 def _outcome(report: Report, ended: Ad) -> tuple[str, str]:

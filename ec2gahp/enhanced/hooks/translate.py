@@ -21,6 +21,8 @@ from ec2gahp.failures import Failure, describe
 RETRY_SECONDS = 120
 _REPORTING_SECONDS = 3600  # a job that outlasts its URLs is ended in time to say so
 _GRID, _SCHEDULER = 9, 7  # universes
+# For an image that never starts the agent. By then nothing could report any more.
+_LAST_RESORT = f"PeriodicRemove = JobStatus < 3 && time() - QDate > {URL_SECONDS}\n"
 
 
 def run(text: str, folder: str) -> str:
@@ -30,7 +32,7 @@ def run(text: str, folder: str) -> str:
         return source_text  # another route's job: as if there were no hook
     source = Ad(source_text)
     try:
-        return render(_routed_ad(source, _route(Path(folder), name[1])))
+        return render(_routed_ad(source, _route(Path(folder), name[1]))) + _LAST_RESORT
     except Exception as error:
         reason = str(error) if isinstance(error, Unrunnable) else describe(error)
         changes: dict[str, Value] = {"EC2LastProblem": describe(error)}

@@ -1,0 +1,400 @@
+"""EC2 Enhanced under the real Job Router and grid manager, with the sandbox running the agents."""
+
+import contextlib
+import itertools
+import os
+import random
+import re
+import signal
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.condor.pool import OUR_SERVER, Status
+from tests.condor.userlog import Code
+
+pytestmark = pytest.mark.timeout(600)
+
+BUCKET = "jobs"
+PATIENCE = 300
+
+
+class Site:
+    """A pool with a router, set up by our own command."""
+
+    def __init__(self, pool, box, shared):
+        self.pool, self.box, self.shared = pool, box, shared
+        self.hooks = pool.home / "hooks"
+        for service, call in (("s3", "list_buckets"), ("sqs", "list_queues")):
+            getattr(box.client(service), call)()  # the sandbox is slow to load them
+        self.add_route()
+
+    def add_route(self, *options):
+        pool = self.pool
+        self.configuration = pool.run(
+            *(OUR_SERVER, "enhanced", "setup", "--dir", self.hooks, "--url", self.box.url),
+            *("--access-key-file", pool.access_key_file, "--secret-key-file", pool.secret_key_file),
+            *("--ami", "ami-12c6146b", "--instance-type", "t3.micro", "--bucket", BUCKET),
+            *options,
+        ).stdout
+
+    def start(self, before=""):
+        timers = {"JOB_ROUTER_POLLING_PERIOD": 2, "MASTER_BACKOFF_CEILING": 1}
+        self.pool.start(before, self.configuration, **timers)
+
+    def submit(self, name, script, options=(), **commands):
+        """The job has a folder of its own, and notes each of its runs."""
+        self.pool.run("mkdir", "-p", name)
+        text = f"#!/bin/sh\necho run >>{self.shared}/{name}.runs\n{script}\n"
+        usual = {
+            "executable": self.pool.write(f"{name}.sh", text, 0o755),
+            "initialdir": name,
+            "output": "out",
+            "error": "err",
+            "+WantAWS": "true",
+        }
+        return self.pool.submit(usual | commands, options=options)[0]
+
+    def runs(self, name):
+        path = self.shared / f"{name}.runs"
+        return len(path.read_text().split()) if path.exists() else 0
+
+    def read(self, path):
+        return (self.pool.home / path).read_bytes()
+
+    def wait(self, condition, what):
+        return self.pool.wait_until(condition, what, PATIENCE, every=1)
+
+    def finished(self, job):
+        return self.wait(lambda: self.pool.history().get(job), f"{job} leaves the queue")
+
+    def held(self, job, times=1):
+        self.pool.wait_for(Code.HELD, job, times, PATIENCE)
+        return self.pool.queue()[job]
+
+    def routed(self, job):
+        ads = (ad for ad in self.pool.history().values() if ad.get("RoutedFromJobId") == job)
+        return sorted(ads, key=lambda ad: ad["ClusterId"])
+
+    def leftovers(self):
+        objects = self.box.client("s3").list_objects_v2(Bucket=BUCKET).get("Contents", [])
+        queues = self.box.client("sqs").list_queues().get("QueueUrls", [])
+        return [*self.box.alive(), *(each["Key"] for each in objects), *queues]
+
+    def settle(self):
+        def is_tidy():
+            routed = [ad for ad in self.pool.queue().values() if "RoutedFromJobId" in ad]
+            return not routed and not self.leftovers()
+
+        self.wait(is_tidy, "no routed job, instance, object or queue is left")
+
+    def wrap(self, hook, before="", after=""):
+        """Run shell commands around a hook, in which $PPID is the router."""
+        head, _, command = (self.hooks / hook).read_text().rstrip().rpartition("\n")
+        self.pool.write(f"hooks/{hook}", f"{head}\n{before}\n{command}\n{after}\n", 0o755)
+
+
+@pytest.fixture
+def site(pool):
+    from ec2gahp.sandbox import Sandbox
+
+    with Sandbox(run_agents=True) as box, tempfile.TemporaryDirectory() as shared:
+        os.chmod(shared, 0o777)  # stands in for the world outside, which a job may touch
+        yield Site(pool, box, Path(shared))
+
+
+BUSY = """\
+import time
+memory = b"x" * (150 << 20)
+while time.process_time() < 3:
+    pass
+"""
+
+
+def test_files_and_figures_come_home(site):
+    pool, binary = site.pool, random.Random(1).randbytes(300_000)
+    site.add_route("--route", "Big", "--instance-type", "m5.large")
+    site.start()
+    for fault in ("sqs-twice", "sqs-shuffle", "sqs-late"):
+        site.box.fail(fault)
+    site.box.fail("sqs-miss", rate=0.5)
+    site.box.fail("500", "s3", rate=0.2)
+    pool.run("mkdir", "-p", "files/data/empty", "files/logs", "files/elsewhere")
+    for name, content in {"données 1": binary, "data/nil": "", "stdin": "piped\n"}.items():
+        pool.write(f"files/{name}", content)
+    files = site.submit(
+        "files",
+        'printf "[%s]" "$@" "$A" "$B"; cat; echo warned >&2; mv data tree; touch unlisted\n'
+        'cp "données 1" "résultat 1"; echo moved >mapped',
+        arguments="\"one 'two words' 'it''s' \"\"q\"\" é\\\"",
+        environment="\"A='x y' B=$(DOLLAR)HOME\"",
+        input="stdin",
+        output="logs/out put",
+        transfer_input_files="données 1, data",
+        transfer_output_files="résultat 1, tree, mapped",
+        transfer_output_remaps='"mapped = elsewhere/new name"',
+    )
+    busy = site.submit("busy", f"python3 -c '{BUSY}'; exit 7", **{"+EC2Route": '"Big"'})
+    old = {"arguments": 'a\\"b c', "environment": "A=1 2;B=3", "error": "out"}
+    killed = site.submit("killed", 'echo "$1|$2|$A|$B"; echo last >&2; kill -SEGV $$', **old)
+
+    assert site.finished(files)["ExitCode"] == 0
+    assert site.read("files/logs/out put").decode() == (
+        '[one][two words][it\'s]["q"][é\\][x y][$HOME]piped\n'
+    )
+    assert site.read("files/err") == b"warned\n"
+    assert site.read("files/résultat 1") == binary
+    assert site.read("files/elsewhere/new name") == b"moved\n"
+    assert sorted(os.listdir(pool.home / "files/tree")) == ["empty", "nil"]
+    made = {"err", "résultat 1", "tree", "données 1", "data", "stdin", "logs", "elsewhere"}
+    assert set(os.listdir(pool.home / "files")) == made
+
+    ad = site.finished(killed)
+    assert (ad["ExitBySignal"], ad["ExitSignal"], ad.get("ExitCode")) == (True, 11, None)
+    assert site.read("killed/out") == b'a"b|c|1 2|3\nlast\n'
+    assert ad["MemoryUsage"] < 10  # a shell's, not the agent's
+    assert "(signal 11)" in pool.events(Code.TERMINATED, killed)[0].text
+
+    ad = site.finished(busy)
+    assert (ad["JobStatus"], ad["ExitCode"], ad["ExitBySignal"]) == (Status.COMPLETED, 7, False)
+    assert 3 <= ad["RemoteUserCpu"] + ad["RemoteSysCpu"] <= ad["JobDuration"] + 0.1
+    assert 150 <= ad["MemoryUsage"] < 200
+    noted = (site.shared / "busy.runs").stat().st_mtime  # by the job's first line
+    assert noted - 3 <= ad["JobStartDate"] <= noted + 1
+    assert ad["CompletionDate"] == pytest.approx(ad["JobStartDate"] + ad["JobDuration"], abs=1)
+    (event,) = pool.events(Code.TERMINATED, busy)
+    print(event.text)
+    assert "(return value 7)" in event.text
+    assert f"Usr 0 00:00:{int(ad['RemoteUserCpu']):02}" in event.text
+    assert re.search(rf"Memory \(MB\) +: +{ad['MemoryUsage']} ", event.text)
+
+    site.settle()
+    for job in (files, busy, killed):
+        for ad in (site.finished(job), *site.routed(job)):
+            assert (ad["EC2JobSuccessful"], ad["EC2RunAttempts"]) == (True, 1)
+        assert len(site.routed(job)) == 1
+    assert sorted(i.type for i in site.box.instances()) == ["m5.large", "t3.micro", "t3.micro"]
+
+
+def test_a_spooled_job_delivers_to_the_spool(site):
+    pool = site.pool
+    site.start()
+    pool.run("mkdir", "-p", "listed/logs")
+    pool.write("listed/in", "sent\n")
+    script = "mkdir -p d; cat in >d/deep; echo new >made; echo x >'é 2'; echo said"
+    listed = site.submit(
+        "listed",
+        script,
+        ["-spool"],
+        output="logs/out",
+        transfer_input_files="in",
+        transfer_output_files="made, d",
+        transfer_output_remaps='"made = logs/made"',
+    )
+    plain = site.submit("plain", script, ["-spool"])
+    for job in (listed, plain):
+        ad = site.wait(lambda: (ad := pool.queue()[job]).get("Managed") == "ScheddDone" and ad, job)  # noqa: B023
+        assert (ad["JobStatus"], ad["ExitCode"]) == (Status.COMPLETED, 0)
+        assert Path(ad["Iwd"], "made").read_text() == "new\n"
+    assert not (pool.home / "plain/made").exists()
+    pool.run("condor_transfer_data", "-all")
+    expected = {
+        "listed/logs/out": b"said\n",
+        "listed/logs/made": b"new\n",
+        "listed/d/deep": b"sent\n",
+    }
+    expected |= {"plain/out": b"said\n", "plain/made": b"new\n", "plain/é 2": b"x\n"}
+    assert {name: site.read(name) for name in expected} == expected
+    site.settle()
+
+
+def test_a_failed_delivery_is_held_and_a_release_delivers_without_a_run(site):
+    pool = site.pool
+    site.start()
+    logs = 'job/l"o\\"g é'  # its name passes through several ClassAd parsers
+    pool.run("mkdir", "-p", logs)
+    job = site.submit("job", "echo result; exit 4", output=f"../{logs}/out")
+    pool.run("rm", "-r", logs)
+    for times in (1, 2):
+        ad = site.held(job, times)
+        assert f"cannot write {pool.home}/{logs}/out: No such file" in ad["HoldReason"]
+        assert (ad["EC2JobSuccessful"], ad["EC2RunAttempts"]) == (True, 1)
+        assert [key.rpartition("/")[2] for key in site.leftovers()] == ["outputs", "report"]
+        assert not pool.events(Code.TERMINATED)
+        if times == 1:
+            pool.release(job)
+    pool.run("mkdir", logs)
+    # A hold for an outage, some time ago, is released by our configuration.
+    outage = '"EC2 Enhanced: [transient] ..."'
+    edits = ("HoldReason", outage, "EC2HoldReason", outage, "EnteredCurrentStatus", 1)
+    pool.run("condor_qedit", job, *edits)
+    ad = site.finished(job)
+    assert (ad["ExitCode"], ad["EC2RunAttempts"], ad["NumJobCompletions"]) == (4, 1, 1)
+    assert site.read(f"{logs}/out") == b"result\n"
+    site.settle()
+    assert site.runs("job") == len(site.box.instances()) == 1
+
+
+def test_instances_that_die_are_retried_within_a_bound(site):
+    site.add_route("--max-attempts", "3")
+    site.start()
+    job = site.submit("job", f"[ $(wc -l <{site.shared}/job.runs) -gt 3 ] || sleep 600; echo done")
+    reasons = [
+        "Server.SpotInstanceTermination",
+        "Server.InternalError",
+        "Client.UserInitiatedShutdown",
+    ]
+    for number, reason in enumerate(reasons, 1):
+        site.wait(lambda: site.runs("job") == number, f"run {number} starts")  # noqa: B023
+        site.box.shut_down(*site.box.alive(), reason)
+    ad = site.held(job)
+    assert "gave up after 3 attempts" in ad["HoldReason"]
+    assert "ended without a result (Client.UserInitiatedShutdown" in ad["HoldReason"]
+    assert (ad["EC2JobSuccessful"], ad["EC2RunAttempts"]) == (False, 3)
+    site.settle()
+    assert len(site.box.instances()) == 3
+    site.pool.release(job)
+    ad = site.finished(job)
+    assert (ad["ExitCode"], ad["EC2JobSuccessful"], ad["EC2RunAttempts"]) == (0, True, 4)
+    assert site.read("job/out") == b"done\n"
+    assert len(site.pool.events(Code.TERMINATED)) == 1
+
+
+OTHER_ROUTE = """
+DAEMON_LIST = $(DAEMON_LIST) JOB_ROUTER
+JOB_ROUTER_ROUTE_NAMES = Other
+JOB_ROUTER_ROUTE_Other @=end
+  UNIVERSE scheduler
+  REQUIREMENTS WantOther =?= true
+@end
+"""
+
+
+def test_removing_or_holding_leaves_nothing_and_other_routes_work(site):
+    pool = site.pool
+    site.start(OTHER_ROUTE)
+    other = site.submit("other", "exit 9", **{"+WantAWS": "false", "+WantOther": "true"})
+    script = f"[ -e {site.shared}/hurry ] || sleep 600"
+    removed, held = jobs = [site.submit(name, script) for name in ("removed", "held")]
+    for job in jobs:
+        site.wait(lambda: pool.queue()[job].get("EC2Progress") == "running", "it runs")  # noqa: B023
+    pool.rm(removed)
+    pool.hold(held)
+    site.settle()
+    assert site.finished(removed)["JobStatus"] == Status.REMOVED
+    assert pool.queue()[held]["JobStatus"] == Status.HELD
+    (site.shared / "hurry").touch()
+    pool.release(held)
+    assert site.finished(held)["EC2RunAttempts"] == 2
+    assert site.finished(other)["ExitCode"] == 9
+    site.settle()
+
+
+def test_jobs_that_cannot_run_are_held_with_the_reason(site):
+    pool = site.pool
+    site.add_route("--route", "Broken", "--ami", "ami-00000000")
+    site.start()
+    pool.run("mkdir", "lost")
+    pool.write("lost/input", "")
+    cases = {
+        "lost/input: No such file": {"initialdir": "lost", "input": "input", "hold": "true"},
+        "shares no file system": {"should_transfer_files": "NO"},
+        "EC2Route must be one of: default, Broken": {"+EC2Route": '"Missing"'},
+        "a job with a HookKeyword": {"+HookKeyword": '"OTHER"'},
+        "only vanilla jobs": {"universe": "parallel", "machine_count": 1},
+    }
+    jobs = {reason: site.submit("job", "true", **commands) for reason, commands in cases.items()}
+    broken = site.submit("broken", "true", **{"+EC2Route": '"Broken"'})
+    pool.run("rm", "lost/input")
+    pool.release(jobs["lost/input: No such file"])
+    for reason, job in jobs.items():
+        site.wait(lambda: reason in str(pool.queue()[job].get("HoldReason")), reason)  # noqa: B023
+
+    site.wait(lambda: site.routed(broken), "the routed job with the bad image is removed")
+    site.settle()
+    ad = pool.queue()[broken]
+    assert (ad["JobStatus"], site.box.instances()) == (Status.HELD, [])
+    assert "InvalidAMIID" in ad["HoldReason"]
+    site.add_route("--route", "Broken")
+    pool.release(broken)
+    assert site.finished(broken)["ExitCode"] == 0
+
+
+def assert_one_run(site, job):
+    ad = site.finished(job)
+    site.settle()
+    assert site.runs("job") == len(site.box.instances()) == 1
+    assert site.read("job/out") == b"result\n"
+    (routed,) = site.routed(job)
+    for each in (ad, routed):
+        assert (each["ExitCode"], each["EC2JobSuccessful"], each["EC2RunAttempts"]) == (5, True, 1)
+    assert {"(return value 5)" in e.text for e in site.pool.events(Code.TERMINATED)} == {True}
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_killing_the_router_at_each_hook_causes_no_second_run(site, moment):
+    home, hooks = site.pool.home, ("translate", "status", "finalize", "cleanup")
+    for hook in hooks:
+        kill = f"if mkdir {home}/killed-{hook} 2>/dev/null; then kill -9 $PPID; exit; fi"
+        site.wrap(hook, **{moment: kill})
+    site.start()
+    assert_one_run(site, site.submit("job", "sleep 5; echo result; exit 5"))
+    assert all((home / f"killed-{hook}").exists() for hook in hooks)
+
+
+def test_killing_the_router_in_mid_work_causes_no_second_run(site):
+    box = site.box
+    site.start()
+    steps = ("CreateQueue", "RunInstances", "ListObjectsV2", "DeleteQueue")
+    box.fail("503", steps[0])
+    job = site.submit("job", "echo result; exit 5")
+    for step, following in itertools.zip_longest(steps, steps[1:]):
+        site.wait(lambda: any(call.action == step for call in box.calls), step)  # noqa: B023
+        os.kill(*site.pool.pids("^condor_job_router"), signal.SIGKILL)
+        site.wait(lambda: not site.pool.pids("ec2gahp.enhanced.hooks"), "the hook ends")
+        box.heal()
+        if following:
+            box.fail("503", following)
+    assert_one_run(site, job)
+
+
+def test_a_killed_finalize_loses_nothing(site):
+    pool = site.pool
+    site.wrap("finalize", before=f"mkdir {pool.home}/killed 2>/dev/null && kill -9 $$")
+    site.start()
+    job = site.submit("job", "echo result")
+    assert "the finalize hook did not finish" in site.held(job)["HoldReason"]
+    pool.release(job)
+    assert site.finished(job)["ExitCode"] == 0
+    assert (site.read("job/out"), site.runs("job")) == (b"result\n", 1)
+    site.settle()
+
+
+def peaks(known):
+    """Note the peak resident megabytes of each hook and agent that is running."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError, TypeError):
+            words = (process / "cmdline").read_text().split("\0")
+            for name in {"translate", "finalize", "agent"}.intersection(words):
+                peak = re.search(r"VmHWM:\s*(\d+)", (process / "status").read_text())[1]
+                known[name] = max(known.get(name, 0), int(peak) // 1024)
+
+
+def test_a_large_file_takes_little_memory(site):
+    megabytes = int(os.environ.get("ENHANCED_TEST_MEGABYTES", 200))
+    site.start()
+    site.pool.run("mkdir", "job")
+    site.pool.run("sh", "-c", f"head -c {megabytes}M /dev/urandom >job/big")
+    job = site.submit("job", "mv big back", transfer_input_files="big")
+    known = {}
+
+    def has_ended():
+        peaks(known)
+        return site.pool.events(Code.TERMINATED, job)
+
+    site.pool.wait_until(has_ended, "the job ends", PATIENCE, every=0.1)
+    print(f"peak megabytes for a file of {megabytes}: {known}")
+    assert known.keys() == {"translate", "finalize", "agent"}
+    assert max(known.values()) < 150
+    site.pool.run("cmp", "job/big", "job/back")
