@@ -40,16 +40,16 @@ def open_private(path: str, flags: int) -> int:
 def private_folder(path: str) -> str:
     """Make the folder. In one that users share, each gets a folder of their own."""
     os.makedirs(path, mode=0o700, exist_ok=True)
-    if _is_private(os.stat(path)):
+    if is_private(os.stat(path)):
         return path
     path = os.path.join(path, f"user-{os.geteuid()}")
     os.makedirs(path, mode=0o700, exist_ok=True)
-    if not _is_private(os.lstat(path)):
+    if not is_private(os.lstat(path)):
         raise OSError(f"{path} belongs to somebody else")
     return path
 
 
-def _is_private(facts: os.stat_result) -> bool:
+def is_private(facts: os.stat_result) -> bool:
     return facts.st_uid == os.geteuid() and not facts.st_mode & stat.S_IWOTH
 
 

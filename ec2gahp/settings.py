@@ -18,6 +18,7 @@ class Settings:
     record_dir: str | None = None
     region: str | None = None
     call_timeout: float = 600
+    annex_call_timeout: float = 600
     rate_limit: float = 0  # milliseconds between calls
     batch_launches: bool = False
     log_json: bool = False
@@ -64,7 +65,7 @@ def _number(least: int) -> Callable[[str], int]:
 
 
 def _size(text: str) -> int:
-    match = re.fullmatch(r"(.*?)\s*(?:([kmg])i?b?)?", text.lower())
+    match = re.fullmatch(r"(.*?)\s*(?:([kmg])i?b?)?", text.lower(), re.DOTALL)
     assert match
     size: int = _number(1)(match[1]) * 1024 ** " kmg".index(match[2] or " ")
     if size < 4096:
@@ -86,6 +87,7 @@ KNOBS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "EC2_GAHP_METADATA_URL": ("metadata_url", _matching(r"https?://\S+", "an http URL")),
     "MAX_EC2_GAHP_LOG": ("log_size", _size),
     "GRIDMANAGER_GAHP_CALL_TIMEOUT": ("call_timeout", _number(1)),
+    "ANNEX_GAHP_CALL_TIMEOUT": ("annex_call_timeout", _number(1)),
     "GAHP_SSL_CAFILE": ("ca_file", _path),
     "GAHP_SSL_CADIR": ("ca_dir", _path),
 }

@@ -65,7 +65,7 @@ def sibling_url(url: str, service: str) -> str:
 def _region(host: str, configured: str | None) -> str:
     labels = host.split(".")
     on_aws = _AWS_HOST.fullmatch(host)
-    for label in reversed(labels) if on_aws else labels[1:2]:
+    for label in reversed(labels) if on_aws or "ec2" in labels[:2] else labels[1:2]:
         if match := _REGION.fullmatch(label):
             return match[1]
     if on_aws and len(labels) == 3:  # ec2.amazonaws.com

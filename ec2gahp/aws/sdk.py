@@ -177,6 +177,8 @@ class Sdk:
             pass
         except ParamValidationError as error:
             raise bad_argument(str(error)) from None
+        except UnicodeEncodeError:
+            raise bad_argument(f"An argument of {call.operation} is not UTF-8.") from None
         finally:
             _attempt.reset(previous)
             if attempt.upload:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, TypeAlias
 
 from ec2gahp.failures import Failure
-from ec2gahp.model import Account
+from ec2gahp.model import Account, Peer
 from ec2gahp.wire.fields import wire
 
 if TYPE_CHECKING:
@@ -36,4 +36,7 @@ class Command:
 
     def report(self, failure: Failure, context: "Context") -> Failure | None:
         """The failure as the client should hear it; None for a bare `id 1`."""
+        if context.services.peer is Peer.ANNEX and failure.aws_code:
+            # condor_annex tells "it exists already" from other failures by this piece of XML.
+            return failure.but(message=f"<Code>{failure.aws_code}</Code> {failure.message}")
         return failure

@@ -15,7 +15,7 @@ from ec2gahp.wire import codec, fields
 from ec2gahp.wire.session import Request
 
 _BACKSTOP = 1.1  # of the deadline: for waits that the gateway does not time, such as a disk's
-_PASTED_KEY = re.compile(r"(AKIA|ASIA)[A-Z0-9]{16}|(?=.*[A-Z].*[A-Z].*[A-Z])\w[A-Za-z0-9+/]{39}")
+PASTED_KEY = re.compile(r"(AKIA|ASIA)[A-Z0-9]{16}|(?=.*[A-Z].*[A-Z].*[A-Z])\w[A-Za-z0-9+/]{39}")
 
 log = structlog.get_logger()
 
@@ -49,7 +49,7 @@ def _usable(command: Command | Failure) -> Command:
     if isinstance(command, Failure):
         raise command
     # Key files' names go to the log, the ledger and hold reasons.
-    if any(map(_PASTED_KEY.fullmatch, (command.access_key_file, command.secret_key_file))):
+    if any(map(PASTED_KEY.fullmatch, (command.access_key_file, command.secret_key_file))):
         raise bad_argument("A key file's name looks like a key. Give the path of a file.")
     return command
 
