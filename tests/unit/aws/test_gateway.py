@@ -1,0 +1,150 @@
+"""Retries, on a virtual clock."""
+
+import asyncio
+import email.utils
+import functools
+from dataclasses import astuple
+
+import pytest
+
+from ec2gahp.aws.calls import Call, Reply
+from ec2gahp.aws.documents import xml_root
+from ec2gahp.aws.gateway import Gateway
+from ec2gahp.failures import Failure, Kind
+from ec2gahp.model import Account
+from ec2gahp.runtime import VirtualLoop, VirtualRuntime
+from ec2gahp.settings import Settings
+
+FINE = Reply(200, {}, b"<Done/>")
+HANG = None
+
+
+def refused(status, code, **headers):
+    return Reply(status, headers, f"<Error><Code>{code}</Code></Error>".encode())
+
+
+def now():
+    return asyncio.get_running_loop().time()
+
+
+def virtual(test):
+    @functools.wraps(test)
+    def run(**arguments):
+        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+            runner.run(test(**arguments))
+
+    return run
+
+
+class Script:
+    """Answers as told; the last answer repeats."""
+
+    def __init__(self, *answers, delay=0, **settings):
+        self.answers, self.delay, self.signed_at = list(answers), delay, []
+        self.gateway = Gateway(self, Settings(**settings), VirtualRuntime())
+        self.errand = self.gateway.errand(Account("http://ec2/", "a", "s"))
+
+    async def send(self, account, call, signed_at):
+        self.signed_at.append(signed_at)
+        answer = self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]
+        await asyncio.sleep(10**6 if answer is HANG else self.delay)
+        return answer
+
+    async def call(self, operation="RunInstances", **options):
+        read = functools.partial(xml_root, name="Done")
+        return await self.errand.call(Call("ec2", operation, {}, read, **options))
+
+    async def failure(self, *operation, **options):
+        with pytest.raises(Failure) as caught:
+            await self.call(*operation, **options)
+        return caught.value
+
+
+@virtual
+async def test_faults_are_retried_signed_afresh_and_counted():
+    faults = [
+        refused(500, "InternalError"),
+        Reply(200, {}, b"<html/>"),
+        Reply(200, {}, b"<Do"),
+        HANG,
+        refused(503, "RequestLimitExceeded"),
+        refused(400, "RequestExpired"),
+    ]
+    script = Script(*faults, FINE)
+    await script.call()
+    assert script.signed_at == sorted(set(script.signed_at))
+    assert astuple(script.gateway.statistics) == (7, 1, 1, 1)
+
+
+@pytest.mark.parametrize("timeout", [20, 600])
+@pytest.mark.parametrize("answer", [HANG, refused(500, ""), refused(503, "RequestLimitExceeded")])
+@virtual
+async def test_the_deadline_follows_the_call_time_out(answer, timeout):
+    failure = await Script(answer, call_timeout=timeout).failure()
+    assert failure.passing
+    assert 0.8 * timeout - 8 <= now() <= 0.8 * timeout + 0.001
+
+
+@virtual
+async def test_a_slow_service_gets_longer_attempts():
+    script = Script(FINE, delay=100)
+    await script.call()
+    assert len(script.signed_at) == 3
+
+
+@pytest.mark.parametrize(("answer", "seconds"), [(refused(500, ""), 60), (refused(429, ""), 480)])
+@virtual
+async def test_patience_is_spent_by_faults_but_not_by_throttling(answer, seconds):
+    script = Script(answer)
+    script.errand.allowance.patience = 60
+    await script.failure()
+    assert now() == pytest.approx(seconds, abs=8)
+
+
+@virtual
+async def test_a_401_is_confirmed_for_about_ten_seconds():
+    failure = await Script(refused(401, "AuthFailure")).failure()
+    assert (failure.kind, round(now())) == (Kind.DENIED, 9)
+
+
+@virtual
+async def test_a_stray_401_during_an_outage_is_not_confirmed():
+    answers = [refused(500, "")] * 3 + [refused(401, "AuthFailure")]
+    assert (await Script(*answers, call_timeout=8).failure()).passing
+
+
+@virtual
+async def test_a_wrong_clock_is_corrected_by_the_replys_date():
+    theirs = VirtualRuntime().now() + 3600
+    script = Script(refused(401, "AuthFailure", date=email.utils.formatdate(theirs)), FINE)
+    await script.call()
+    assert script.signed_at[1] == pytest.approx(theirs + 1)
+
+
+@virtual
+async def test_a_fatal_error_is_not_retried_but_remembers_an_earlier_doubt():
+    script = Script(refused(500, ""), refused(400, "InvalidAMIID.NotFound"), FINE)
+    failure = await script.failure()
+    assert (failure.kind, failure.in_doubt) == (Kind.FATAL, True)
+
+
+@virtual
+async def test_a_call_that_is_unsafe_to_repeat_is_repeated_only_if_it_did_not_run():
+    script = Script(refused(429, ""), refused(500, ""), FINE)
+    assert (await script.failure(repeatable=False)).in_doubt
+    assert len(script.signed_at) == 2
+
+
+@virtual
+async def test_something_new_is_waited_for_only_so_long():
+    failure = await Script(refused(400, "X.NotFound")).failure(awaits={"NotFound": 100})
+    assert failure.aws_code == "X.NotFound"
+    assert 100 <= now() <= 108
+
+
+@virtual
+async def test_not_found_is_not_reported_while_it_may_mean_not_yet():
+    script = Script(refused(400, "X.NotFound"), call_timeout=20)
+    failure = await script.failure(awaits={"NotFound": 100})
+    assert failure.passing
+    assert "NotFound" not in failure.message
