@@ -72,11 +72,13 @@ def _parse(text: str, part: str) -> dict[str, object]:
     """Errors never quote the text: it is a secret."""
     if text.startswith("{"):
         return _from_json(text)
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    lines = [line.strip() for line in text.splitlines() if line.strip(" \t,;")]
     if re.search(r"(?im)^\s*(\[.*\]|aws_\w+\s*=)", text.replace("\r", "\n")):
         return _from_credentials_file(lines)
     if lines and "access key id" in lines[0].lower():
         return _from_csv(lines)
+    if len(lines) > 1:
+        raise ValueError("it has several lines, but starts like no credentials file, JSON or CSV")
     return {part: text}
 
 

@@ -40,7 +40,7 @@ def test_bare_keys(tmp_path, save):
         PROFILE,
         json.dumps({"Version": 1, **JSON, "Expiration": "2030-01-01T00:00:00Z"}, indent=2),
         json.dumps({"Credentials": JSON}),
-        "Access key ID,Secret access key,Session token\nID,hush/+=,to%ken==",
+        "Access key ID,Secret access key,Session token\nID,hush/+=,to%ken==\n,,",
     ],
 )
 def test_one_file_with_temporary_keys(tmp_path, save, text):
@@ -55,7 +55,8 @@ def test_a_bare_access_key_beside_a_credentials_file(tmp_path):
     ("secret", "cause"),
     [
         (b" \n", "holds no secret key"),
-        (b"hush\nhush", "not one word"),
+        (b"hush\nhush", "several lines"),
+        (b"hush hush", "not one word"),
         ("hush".encode("utf-16-le"), "not one word"),
         (b'{"SecretAccessKey": "hush', "not valid JSON"),
         (b"[a]\naws_secret_access_key=hush\n[b]\n", "several profiles"),
