@@ -19,10 +19,15 @@ from ec2gahp.settings import Settings
 
 MAX_REPLY = 2**30  # a server that does not page sends a whole listing at once
 _IDLE_SECONDS = 12  # AWS closes idle connections after about 20
+_CONNECT_SECONDS = 15  # under an attempt's time-out, after which it might have been sent
 _CHUNK = 2**20
 
 Certificate = tuple[str, str]  # the files of a client certificate and of its key
-_NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError)
+_NEVER_SENT = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ClientHttpProxyError,
+    aiohttp.ConnectionTimeoutError,
+)
 
 
 @dataclass
@@ -45,7 +50,7 @@ class Http:
         # The gateway bounds the calls under way, before they are signed, and times them.
         self.session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
-            timeout=aiohttp.ClientTimeout(),
+            timeout=aiohttp.ClientTimeout(connect=_CONNECT_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=["Content-Type", "Accept-Encoding"],
             auto_decompress=False,
