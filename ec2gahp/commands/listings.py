@@ -12,7 +12,7 @@ from ec2gahp.commands.context import Context
 from ec2gahp.failures import Failure, Kind
 from ec2gahp.ledger import merge
 from ec2gahp.ledger.merge import Knowledge, Merged, Row
-from ec2gahp.ledger.records import Launch
+from ec2gahp.ledger.records import GOING, Launch, Stop
 from ec2gahp.model import CONSISTENCY_WINDOW, Instance, SpotRequest
 from ec2gahp.wire import codec
 from ec2gahp.wire.fields import Shape, wire
@@ -52,6 +52,8 @@ class StatusAll(Command):
             merged = await errand.offload(merge.merge_instances, shown, known, desk.instances)
             desk.instances = merged.memory
             _accept(context, merged, self.NAME, asked)
+            if context.for_grid_manager:
+                _leave_out_stopped(context, merged.rows)
             return await errand.offload(_encode, merged.rows.values(), present)
 
 
@@ -106,6 +108,21 @@ def _accept(context: Context, merged: Merged[Row], command: str, asked: float) -
         first, more = merged.promises[0], len(merged.promises) - 1
         message = f"Withheld until EC2 confirms {first}{f' and {more} more' if more else ''}."
         raise Failure("E_PROMISE_OPEN", message, Kind.TRANSIENT)
+
+
+def _leave_out_stopped(context: Context, rows: dict[str, Instance]) -> None:
+    """After a hold, the grid manager keeps a pointer from the stopped instance to the freed job,
+    and follows it whenever a row names that instance. It takes no row for an end, too."""
+    # Elsewhere, it does not believe `shutting-down`.
+    gone = GOING if context.desk.server_type == "Amazon" else ("terminated",)
+    for stop in context.book.all(Stop):
+        if stop.spot or stop.owed or stop.called_off:
+            continue
+        row = rows.get(stop.id)
+        if stop.told or row is None or row.state in gone:
+            rows.pop(stop.id, None)
+            if not stop.told:
+                context.book.put(replace(stop, told=True))
 
 
 def _note_what_is_told(context: Context, rows: Iterable[SpotRequest]) -> None:

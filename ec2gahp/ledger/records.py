@@ -57,7 +57,7 @@ class Stop:
     called_off: bool = False  # the job was told that it failed; the record says nothing more
     state: str | None = None  # what EC2's confirmation called it; None if it is gone altogether
     shown: bool = False  # a listing has shown the spot request ended, too
-    told: bool = False  # the grid manager has heard that the spot request left no instance
+    told: bool = False  # the grid manager has heard that nothing is left of it
     ended: float | None = None
     changed: float = 0
 
