@@ -27,6 +27,8 @@ _WANTED = [
 ]
 _STALE_PAGE = ("InvalidPaginationToken", "InvalidNextToken", "NextTokenExpired")
 _NEXT_TOKEN = re.compile(rb"<(?:\w+:)?nextToken>([^<]+)</(?:\w+:)?nextToken>")
+_EDGE = 2**14  # bytes; the token stands before or after all the rows
+_LAST_TAG = rb"[</:]%sResponse(\s*|\s[^<>]*/|/)>\s*$"
 
 Row = TypeVar("Row")
 
@@ -152,10 +154,9 @@ async def _all_pages(
 
 def _glance(reply: Reply, operation: str) -> _Page:
     """Enough of a look to retry a cut or foreign page, and to ask for the next one at once."""
-    if not re.search(rb"%sResponse(\s*|\s[^<>]*/|/)>\s*$" % operation.encode(), reply.body[-512:]):
+    if not re.search(_LAST_TAG % operation.encode(), reply.body[-512:]):
         raise ForeignReply(f"it is cut short or is no {operation}Response")
-    end = reply.body.rfind(b"nextToken>")
-    match = _NEXT_TOKEN.search(reply.body, max(end - 2**16, 0), end + 16) if end >= 0 else None
+    match = _NEXT_TOKEN.search(reply.body[-_EDGE:]) or _NEXT_TOKEN.search(reply.body[:_EDGE])
     token = html.unescape(match[1].decode(errors="replace")).strip() if match else ""
     return _Page(reply.body, token or None)
 

@@ -12,9 +12,8 @@ MAX_UNDER_WAY = 64  # calls of one lane, so that hanging launches leave sockets 
 
 _REFILL = {"RunInstances": 2.0, "TerminateInstances": 5.0, "CreateTags": 10.0}
 _DESCRIBE_REFILL, _OTHER_REFILL = 20.0, 5.0
-_DOUBLING = 60  # calls without a throttle after which the rate has doubled
-_CROWDED = 3  # throttled again within so few calls: others drain the bucket too
-_RETREAT = 0.75
+_DOUBLING_CALLS, _DOUBLING_SECONDS = 60, 30  # either, without a throttle, doubles the rate
+_RETREAT = 0.75  # of the rate that was throttled, at the least
 _SLOWEST = 0.1  # of the documented rate
 _IDLE_SECONDS = 60.0  # after which the bucket has refilled
 
@@ -58,17 +57,18 @@ class Lane:
     def passed(self, epoch: int) -> None:
         if self._base and epoch == self._epoch:
             self._streak += 1
-            self._spacer.interval = 1 / (self._base * (1 + (self._streak / _DOUBLING) ** 3))
+            doubling = min(_DOUBLING_CALLS, _DOUBLING_SECONDS * self._base)
+            self._spacer.interval = 1 / (self._base * (1 + (self._streak / doubling) ** 3))
 
     def throttled(self, epoch: int) -> None:
         if epoch != self._epoch:  # sent before we last slowed down, so it tells nothing new
             return
         if self._base is None:
             self._base = self._documented
-        elif self._streak < _CROWDED:
-            self._base = max(self._base * _RETREAT, self._documented * _SLOWEST)
         else:
-            self._base = max(self._base, _RETREAT / self._spacer.interval)
+            # The share of calls that passed is small when others drain the bucket too.
+            passing = self._base * self._streak / (self._streak + 1)
+            self._base = max(passing, _RETREAT / self._spacer.interval, self._documented * _SLOWEST)
         self._epoch += 1
         self._streak = 0
         self._spacer.interval = 1 / self._base

@@ -1,0 +1,194 @@
+"""Batches of stops and tags, through the real commands, on a virtual clock."""
+
+import asyncio
+import random
+
+import pytest
+
+from ec2gahp.app import start_services
+from ec2gahp.aws.batch import Batcher
+from ec2gahp.commands.attachments import CreateTags
+from ec2gahp.commands.stop import StopInstances
+from ec2gahp.failures import Failure
+from ec2gahp.files import Files
+from ec2gahp.ledger.store import News
+from ec2gahp.model import Peer
+from ec2gahp.runtime import VirtualRuntime
+from ec2gahp.settings import Settings
+from tests.unit.aws.virtual import ACCOUNT, THROTTLED, Remote, done, now, refused, virtual
+
+IDS = [f"i-{number}" for number in range(50)]  # i-1 is a prefix of i-10
+
+
+def ids_of(call):
+    return [value for name, value in call.params.items() if "Id." in name]
+
+
+class NoDisk:
+    def exchange(self, writes, deletions):
+        return News()
+
+
+class Ec2(Remote):
+    """One id with a refusal makes it refuse the whole call."""
+
+    def __init__(self, refusals=None, first=(), silent_on=()):
+        super().__init__(self._answer)
+        self.served = set()
+        self._refusals, self._first, self._silent_on = refusals or {}, list(first), silent_on
+
+    def _answer(self, _, call):
+        if self._first:
+            return self._first.pop(0)
+        for name in ids_of(call):
+            if name in self._refusals:
+                return self._refusals[name]
+        names = [name for name in ids_of(call) if name not in self._silent_on]
+        self.served.update(names)
+        items = "".join(f"<item><instanceId>{name}</instanceId></item>" for name in names)
+        return done(call.operation, f"<instancesSet>{items}</instancesSet>")
+
+    @property
+    def batches(self):
+        return [sorted(ids_of(sent.call)) for sent in self.sent]
+
+    async def run(self, commands, apart=0):
+        """The code of each command's failure, or None."""
+        parts = Settings(), VirtualRuntime(), Files(), self, NoDisk()
+        services = await start_services(Peer.PERSON, *parts)
+
+        async def outcome(place, command):
+            await asyncio.sleep(place * apart)
+            try:
+                await command.run(services.context(command.account))
+            except Failure as failure:
+                return failure.aws_code or failure.code
+            return None
+
+        return await asyncio.gather(*(outcome(*pair) for pair in enumerate(commands)))
+
+
+def stop(name, account=ACCOUNT):
+    return StopInstances(**account._asdict(), instances=(name,))
+
+
+def tag(name, *tags):
+    return CreateTags(**ACCOUNT._asdict(), resource=name, tags=tags or ("a=b",))
+
+
+@pytest.mark.parametrize("command", [stop, tag])
+@virtual
+async def test_like_requests_share_a_call(command):
+    ec2 = Ec2()
+    assert await ec2.run(map(command, [*IDS, IDS[0]]), apart=0.002) == [None] * 51
+    assert ec2.batches == [sorted(IDS)]
+
+
+@virtual
+async def test_only_the_same_tags_share_a_call():
+    ec2 = Ec2()
+    await ec2.run([tag("i-1", "a=b"), tag("i-2", "a=c"), tag("i-3", "a=b"), stop("i-4")])
+    values = {tuple(ids_of(sent.call)): sent.call.params.get("Tag.1.Value") for sent in ec2.sent}
+    assert values == {("i-1", "i-3"): "b", ("i-2",): "c", ("i-4",): None}
+
+
+@pytest.mark.parametrize("field", ["url", "access_key_file", "secret_key_file"])
+@virtual
+async def test_accounts_never_share_a_call(field):
+    ec2 = Ec2()
+    await ec2.run([stop("i-1"), stop("i-2", ACCOUNT._replace(**{field: "/other"}))])
+    assert ec2.batches == [["i-1"], ["i-2"]]
+
+
+@virtual
+async def test_a_call_takes_at_most_a_thousand_ids():
+    ec2 = Ec2()
+    await ec2.run(stop(f"i-{number}") for number in range(2001))
+    assert sorted(map(len, ec2.batches)) == [1, 1000, 1000]
+
+
+@virtual
+async def test_a_lone_request_leaves_soon_and_a_steady_stream_does_not_hold_its_first():
+    lone, stream = Ec2(), Ec2()
+    await asyncio.gather(lone.run([stop("i-1")]), stream.run(map(stop, IDS), apart=0.015))
+    assert lone.sent[0].at <= 0.05
+    assert stream.sent[0].at <= 0.25
+    assert len(stream.sent) <= 4
+
+
+@virtual
+async def test_a_hanging_batch_holds_the_next_for_a_second_at_most():
+    ec2 = Ec2(first=[None])
+    await ec2.run([stop("i-1"), stop("i-2")], apart=0.5)
+    assert ec2.batches[1] == ["i-2"]
+    assert ec2.sent[1].at < 1.6
+
+
+@pytest.mark.parametrize("command", [stop, tag])
+@pytest.mark.parametrize("fault", [THROTTLED, refused(500, "InternalError", "i-7 did it")])
+@virtual
+async def test_a_throttled_or_failing_batch_is_never_split(command, fault):
+    ec2 = Ec2(first=[fault] * 5)
+    assert await ec2.run(map(command, IDS)) == [None] * 50
+    assert ec2.batches == [sorted(IDS)] * 6
+
+
+@virtual
+async def test_a_batch_that_is_throttled_to_its_deadline_fails_whole():
+    ec2 = Ec2(first=[THROTTLED] * 1000)
+    assert None not in await ec2.run(map(stop, IDS))
+    assert {len(batch) for batch in ec2.batches} == {50}
+
+
+@pytest.mark.parametrize("command", [stop, tag])
+@pytest.mark.parametrize(
+    ("code", "message", "most_calls"),
+    [
+        ("InvalidVolume.NotFound", "The ID 'i-1' does not exist", 2),
+        ("InvalidParameterValue", 'Invalid id: "i-1"', 2),
+        ("OperationNotPermitted", "The instance 'i-1' may not be terminated.", 2),
+        ("UnauthorizedOperation", "Not allowed on resource: arn:aws:ec2:r:1:instance/i-1.", 2),
+        ("UnauthorizedOperation", "You are not authorized.", 13),
+    ],
+)
+@virtual
+async def test_one_bad_id_fails_only_itself(command, code, message, most_calls):
+    ec2 = Ec2({"i-1": refused(400, code, message)})
+    assert await ec2.run(map(command, IDS)) == [code if name == "i-1" else None for name in IDS]
+    assert ec2.served == set(IDS) - {"i-1"}
+    assert len(ec2.sent) <= most_calls
+
+
+@pytest.mark.parametrize("seed", range(30))
+@virtual
+async def test_any_mix_of_bad_ids_gives_each_request_its_own_outcome(seed):
+    rng = random.Random(seed)
+    codes = {name: f"Bad{name[2:]}" for name in rng.sample(IDS, rng.choice([0, 2, 10, 50]))}
+    refusals = {name: refused(400, codes[name], rng.choice(["No.", name])) for name in codes}
+    ec2 = Ec2(refusals, first=[THROTTLED] * rng.randrange(3))
+    outcomes = await ec2.run(map(stop, IDS), apart=rng.choice([0, 0.01, 0.1]))
+    assert outcomes == [codes.get(name) for name in IDS]
+    assert ec2.served == set(IDS) - set(codes)
+
+
+@virtual
+async def test_only_the_ids_in_a_reply_are_believed():
+    outcomes = await Ec2(silent_on={"i-1"}).run(map(stop, IDS[:3]))
+    assert outcomes == [None, "InvalidInstanceID.NotFound", None]
+
+
+@virtual
+async def test_a_member_that_gives_up_does_not_take_its_batch_along():
+    async def send(errand, members):
+        await asyncio.sleep(5)
+        return {name: name.upper() for name in members}
+
+    batcher, gateway = Batcher(10), Ec2().gateway
+    first, second = (
+        asyncio.create_task(batcher.submit(gateway.errand(ACCOUNT), "alike", name, send))
+        for name in "ab"
+    )
+    await asyncio.sleep(1)
+    first.cancel()
+    assert await second == "B"
+    assert now() < 6
