@@ -1,0 +1,155 @@
+"""A loopback EC2 that is too fast to be the limit: its documents are written ahead.
+
+It runs as a process of its own, and prints its port. `GET /truth` tells what it has seen.
+"""
+
+import argparse
+import asyncio
+import itertools
+import socket
+import time
+import uuid
+from collections import defaultdict
+from pathlib import Path
+from urllib.parse import parse_qsl
+
+from aiohttp import web
+
+from ec2gahp.sandbox.ec2.quotas import Quotas
+from ec2gahp.sandbox.ec2.request import Query
+from ec2gahp.sandbox.messages import Refusal
+
+LATENCY = 0.05
+
+_INSTANCE = Path(__file__).with_name("instance.xml").read_text()
+_RESERVATION = (
+    "<item><reservationId>r-%017x</reservationId><ownerId>123456789012</ownerId><groupSet/>"
+    "<instancesSet>%s</instancesSet></item>"
+)
+_ENDED = (
+    "<item><instanceId>%s</instanceId>"
+    "<currentState><code>32</code><name>shutting-down</name></currentState>"
+    "<previousState><code>16</code><name>running</name></previousState></item>"
+)
+_ROOT = (
+    '<?xml version="1.0" encoding="UTF-8"?>\n'
+    '<%sResponse xmlns="http://ec2.amazonaws.com/doc/2016-11-15/"><requestId>%s</requestId>'
+)
+_ERROR = "<Response><Errors><Error><Code>%s</Code><Message>%s</Message></Error></Errors></Response>"
+_STATE_CODES = {"pending": 0, "running": 16, "terminated": 48}
+_PIECES_A_WRITE = 250
+
+
+class Ec2:
+    """Each action returns the pieces of its reply."""
+
+    def __init__(self, instances, quotas, forgets):
+        self._quotas = Quotas() if quotas else None
+        self._forgets = forgets
+        self._numbers = itertools.count(1)
+        self._launched = {}  # instances' numbers, by token
+        self._facts = {}  # by id
+        self._listed = {}  # documents, by id
+        self._alive = set()
+        self._calls = defaultdict(list)  # when each came, and whether it was throttled
+        for _ in range(instances):
+            self._launch(str(uuid.uuid4()), 1)
+
+    async def answer(self, request):
+        due = time.monotonic() + LATENCY
+        query = Query(parse_qsl(await request.text() or request.query_string))
+        status, pieces = self._act(query["Action"], query)
+        response = web.StreamResponse(status=status, headers={"Server": "AmazonEC2"})
+        response.content_length = sum(map(len, pieces))
+        await asyncio.sleep(due - time.monotonic())
+        await response.prepare(request)
+        for start in range(0, len(pieces), _PIECES_A_WRITE):
+            await response.write(b"".join(pieces[start : start + _PIECES_A_WRITE]))
+        return response
+
+    async def truth(self, _):
+        launched = sum(map(len, self._launched.values()))
+        return web.json_response(
+            {"launched": launched, "alive": len(self._alive), "calls": self._calls}
+        )
+
+    def _act(self, action, query):
+        try:
+            if self._quotas:
+                self._quotas.charge(action, query)
+        except Refusal as refusal:
+            self._calls[action].append((time.monotonic(), True))
+            return refusal.status, [(_ERROR % (refusal.code, refusal.message)).encode()]
+        self._calls[action].append((time.monotonic(), False))
+        head = _ROOT % (action, uuid.uuid4())
+        return 200, [head.encode(), *_ACTIONS[action](self, query), f"</{action}Response>".encode()]
+
+    def _launch(self, token, count):
+        self._launched[token] = []
+        for index in range(count):
+            number = next(self._numbers)
+            name = f"i-{number:017x}"
+            self._facts[name] = {"number": number, "index": index, "token": token}
+            self._launched[token].append(name)
+            self._alive.add(name)
+            self._list_as(name, "running")
+
+    def _document(self, name, state):
+        return _INSTANCE % (self._facts[name] | {"state": state, "code": _STATE_CODES[state]})
+
+    def _list_as(self, name, state):
+        number = self._facts[name]["number"]
+        self._listed[name] = (_RESERVATION % (number, self._document(name, state))).encode()
+
+    def run(self, query):
+        token = query.required("ClientToken")
+        if token not in self._launched:
+            self._launch(token, query.number("MaxCount"))
+        items = (self._document(name, "pending").encode() for name in self._launched[token])
+        return [b"<instancesSet>", *items, b"</instancesSet>"]
+
+    def terminate(self, query):
+        names = query.strings("InstanceId")
+        for name in names:
+            self._alive.discard(name)
+            if self._forgets:
+                self._listed.pop(name, None)
+            else:
+                self._list_as(name, "terminated")
+        return [b"<instancesSet>", *((_ENDED % n).encode() for n in names), b"</instancesSet>"]
+
+    def describe(self, query):
+        """A caller that asks for no pages, as HTCondor's server does not, gets everything."""
+        start = query.number("NextToken", 0)
+        end = start + query.number("MaxResults", len(self._listed))
+        page = list(self._listed.values())[start:end]
+        more = [b"<nextToken>%d</nextToken>" % end] if end < len(self._listed) else []
+        return [b"<reservationSet>", *page, b"</reservationSet>", *more]
+
+
+_ACTIONS = {
+    "RunInstances": Ec2.run,
+    "TerminateInstances": Ec2.terminate,
+    "DescribeInstances": Ec2.describe,
+    "DescribeSpotInstanceRequests": lambda *_: [b"<spotInstanceRequestSet/>"],
+    "DescribeKeyPairs": lambda *_: [b"<keySet/>"],
+    "CreateTags": lambda *_: [b"<return>true</return>"],
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--instances", type=int, default=0, help="how many run from the start")
+    parser.add_argument("--quotas", action="store_true", help="throttle as EC2 documents it")
+    parser.add_argument("--forgets", action="store_true", help="do not list ended instances")
+    ec2 = Ec2(**vars(parser.parse_args()))
+    application = web.Application()
+    application.router.add_get("/truth", ec2.truth)
+    application.router.add_route("*", "/", ec2.answer)
+    listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+    print(listener.getsockname()[1], flush=True)
+    web.run_app(application, sock=listener, backlog=1024, print=None, access_log=None)
+
+
+if __name__ == "__main__":
+    main()

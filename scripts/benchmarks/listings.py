@@ -1,0 +1,63 @@
+"""Large listings: their time, their memory, and whether the server still answers meanwhile."""
+
+import asyncio
+import statistics
+from typing import NamedTuple
+
+from ec2gahp.commands.listings import INSTANCE_COLUMNS
+from scripts.benchmarks.figures import Figure
+from scripts.benchmarks.rig import OURS, THEIRS, expect, timed, warm
+
+_PROBE_SECONDS = 0.01
+_LINEAR = 12  # for ten times the instances
+
+
+class _Run(NamedTuple):
+    seconds: float  # the median
+    megabytes: float
+    slowest_line: float  # milliseconds
+
+
+async def _list(gahp, count):
+    seconds, result = await timed(gahp.ask("EC2_VM_STATUS_ALL"))
+    # Counted without splitting the line, which would hold up the probe.
+    expect("fields listed", result.line.count(b" ") - 1, count * len(INSTANCE_COLUMNS))
+    return seconds
+
+
+async def _slowest_line(gahp, listing):
+    slowest = 0
+    while not listing.done():
+        seconds, _ = await timed(gahp.client.send(b"VERSION"))
+        slowest = max(slowest, seconds)
+        await asyncio.sleep(_PROBE_SECONDS)
+    return slowest * 1000
+
+
+async def _measure(program, count, times):
+    async with warm(program, f"--instances={count}") as (gahp, _):
+        seconds, lines = [], []
+        for _ in range(times):
+            listing = asyncio.create_task(_list(gahp, count))
+            lines.append(await _slowest_line(gahp, listing))
+            seconds.append(await listing)
+        return _Run(statistics.median(seconds), gahp.megabytes("VmHWM"), max(lines))
+
+
+async def listing():
+    """A listing of 10,000 instances."""
+    ours, theirs = [await _measure(program, 10_000, 7) for program in (OURS, THEIRS)]
+    label = "Listing 10,000 instances, seconds"
+    yield Figure(label, ours.seconds, theirs.seconds, at_most=0.8, of_ratio=True)
+
+
+async def large_listing():
+    """A listing of 100,000 instances."""
+    small = [await _measure(program, 10_000, 3) for program in (OURS, THEIRS)]
+    large = [await _measure(program, 100_000, 3) for program in (OURS, THEIRS)]
+    seconds, megabytes, lines = zip(*large, strict=True)
+    growth = [whole.seconds / tenth.seconds for whole, tenth in zip(large, small, strict=True)]
+    yield Figure("Listing 100,000 instances, seconds", *seconds)
+    yield Figure("  times those for 10,000", *growth, at_most=_LINEAR)
+    yield Figure("  peak memory, MB", *megabytes, at_most=0.3, of_ratio=True)
+    yield Figure("  slowest return line meanwhile, ms", *lines, at_most=100)
