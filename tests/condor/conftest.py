@@ -23,8 +23,9 @@ from pathlib import Path
 import pytest
 
 from tests.condor import lab
-from tests.condor.judge import Judge
 from tests.condor.pool import Pool
+
+pytest.register_assert_rewrite("tests.condor.judge")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -50,13 +51,7 @@ def pool():
 
 
 @pytest.fixture
-def box():
-    from ec2gahp.sandbox import Sandbox  # slow to import, and needed only inside the lab
-
-    with Sandbox() as sandbox:
-        yield sandbox
-
-
-@pytest.fixture
 def judge(pool, box):
+    from tests.condor.judge import Judge  # not before its asserts are set to be rewritten
+
     return Judge(pool, box)

@@ -11,7 +11,9 @@ from tests.condor.userlog import Code
 
 PROMPTLY = 90  # seconds: ample on a busy machine, yet far from the deadline of a retried request
 RESUBMIT = 300  # the grid manager's pause before it repeats a START; not a knob
-_CRASH = re.compile(r'ERROR ".*|Caught signal.*')
+SPOT = {"ec2_spot_price": 0.02}  # fulfilled at once
+LOW_BID = {"ec2_spot_price": 0.001}  # open until the test fulfils it
+_CRASH = re.compile(r"condor_gridmanager .* exited (?!with return code 0).*")
 
 
 class Judge:
@@ -54,7 +56,7 @@ class Judge:
         """Let the grid manager ask for more listings, and so act on all but the last."""
 
         def asked():
-            return self.pool.log().count("<- 'EC2_VM_STATUS_ALL ")
+            return self.pool.log().count("Starting bulk job poll")
 
         goal = asked() + count
         self.wait_until(lambda: asked() >= goal, f"{count} more polls")
@@ -67,22 +69,11 @@ class Judge:
 
     def running(self, jobs, timeout=PROMPTLY):
         """Wait until each job runs on a live instance of its own, and return those."""
-
-        def all_run():
-            queue = self.pool.queue()
-            return all(queue.get(job, {}).get("JobStatus") == Status.RUNNING for job in jobs)
-
-        self.wait_until(all_run, f"{jobs} run", timeout)
+        self._reach(Status.RUNNING, jobs, timeout)
         instances = self.instances(jobs)
         assert len(set(instances)) == len(jobs), "jobs share an instance"
         assert set(instances) <= set(self.box.alive())
         return instances
-
-    def alive(self, instances, timeout=PROMPTLY):
-        """Wait until exactly these are alive."""
-        self.wait_until(
-            lambda: set(self.box.alive()) == set(instances), f"only {instances} live", timeout
-        )
 
     def complete(self, jobs, **how):
         self._shut_down.update(jobs)
@@ -101,9 +92,8 @@ class Judge:
     def held(self, jobs):
         """Wait until the grid manager has held each job, and return the reasons."""
         self._holds_expected += len(jobs)
-        self.wait_until(lambda: len(self._holds()) == self._holds_expected, f"{jobs} are held")
+        self._reach(Status.HELD, jobs)
         queue = self.pool.queue()
-        assert [queue[job]["JobStatus"] for job in jobs] == [Status.HELD] * len(jobs)
         return [queue[job]["HoldReason"] for job in jobs]
 
     def kill_server(self):
@@ -131,13 +121,18 @@ class Judge:
         assert self.box.key_pairs() == {}
         assert len(self.box.instances()) == launches
 
-    def _holds(self):
-        return [e for e in self.pool.events(Code.HELD) if "via condor_hold" not in e.text]
+    def _reach(self, status, jobs, timeout=PROMPTLY):
+        def reached():
+            queue = self.pool.queue()
+            return all(queue.get(job, {}).get("JobStatus") == status for job in jobs)
+
+        self.wait_until(reached, f"{jobs} are {status.name}", timeout)
 
     def _check(self):
-        if len(holds := self._holds()) > self._holds_expected:
+        holds = [e for e in self.pool.events(Code.HELD) if "via condor_hold" not in e.text]
+        if len(holds) > self._holds_expected:
             pytest.fail(f"unexpected holds: {holds[self._holds_expected :]}")
         if wrong := {e.job for e in self.pool.events(Code.TERMINATED)} - self._shut_down:
             pytest.fail(f"wrongly completed: {sorted(wrong)}; alive: {self.box.alive()}")
-        if len(crashes := _CRASH.findall(self.pool.log())) > self._crashes_expected:
+        if len(crashes := _CRASH.findall(self.pool.log("SchedLog"))) > self._crashes_expected:
             pytest.fail(f"the grid manager crashed: {crashes}")

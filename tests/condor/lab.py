@@ -74,5 +74,6 @@ class InLab(pytest.Item):
         if self.config.getoption("capture") == "no":
             print(done.stdout)
         if done.returncode or "1 passed" not in done.stdout:
+            (folder / "report.txt").write_text(done.stdout)
             pytest.fail(f"{done.stdout}\nThe test's files are kept in {folder}", pytrace=False)
         shutil.rmtree(folder)

@@ -1,0 +1,154 @@
+"""Transient faults cause no hold, no leak, no duplicate and no wrong completion."""
+
+import time
+
+import pytest
+
+from tests.condor.faults import fail_three_in_ten
+from tests.condor.judge import PROMPTLY, RESUBMIT, SPOT
+from tests.condor.userlog import Code
+
+pytestmark = pytest.mark.timeout(400)
+
+TAGGED = {"ec2_tag_names": "Team", "ec2_tag_Team": "a"}
+
+
+@pytest.mark.timeout(700)
+def test_no_capacity(pool, box, judge):
+    box.fail("no-capacity")
+    pool.start()
+    jobs = judge.submit(3)
+    judge.wait_until(lambda: len(judge.calls("RunInstances")) >= 3, "all are refused")
+    judge.polls()
+    assert box.instances() == []
+    box.heal()
+    judge.running(jobs, timeout=RESUBMIT + PROMPTLY)
+    judge.finish(jobs, launches=3)
+
+
+def test_three_calls_in_ten_fail(pool, box, judge):
+    fail_three_in_ten(box)
+    pool.start()
+    judge.finish(judge.submit(20), launches=20)
+    assert len(set(judge.struck())) >= 5
+
+
+def test_three_calls_in_ten_fail_for_spot_jobs_with_key_pairs(pool, box, judge):
+    fail_three_in_ten(box)
+    box.fail("reset-after", "CreateKeyPair", times=2)
+    box.fail("reset-after", "RequestSpotInstances", times=2)
+    pool.start()
+    jobs = judge.submit(10, ec2_keypair_file=pool.home / "key$(Process)", **SPOT)
+    judge.running(jobs)
+    saved = [(pool.home / f"key{process}").read_text().strip() for process in range(10)]
+    queue, live = pool.queue(), box.key_pairs()
+    assert saved == [live[queue[job]["EC2KeyPair"]].strip() for job in jobs]
+    judge.finish(jobs, launches=10)
+    assert len(box.spot_requests()) == 10
+
+
+def test_listings_lag(pool, box, judge):
+    box.fail("lag", seconds=8)
+    pool.start()
+    jobs = judge.submit(20, **TAGGED) + judge.submit(4, **TAGGED, **SPOT)
+    judge.running(jobs)
+    judge.wait_until(lambda: all(each.tags for each in box.instances()), "all are tagged")
+    judge.finish(jobs, launches=24)
+
+
+def test_removal_before_ec2_knows_the_instance(pool, box, judge):
+    box.fail("lag", seconds=20)
+    pool.start()
+    jobs = judge.submit(3)
+    judge.logged(Code.GRID_SUBMIT, jobs)
+    judge.remove(jobs)
+    assert 400 in [call.status for call in judge.calls("TerminateInstances")]
+    judge.verdict(launches=3)
+
+
+def test_slow_listings(pool, box, judge):
+    """A listing that was taken before the launches arrives after them."""
+    pool.start()
+    jobs = judge.submit()
+    judge.running(jobs)
+    box.fail("slow", "DescribeInstances", seconds=8)
+    judge.wait_until(judge.struck, "a listing is under way")
+    judge.finish(jobs + judge.submit(19), launches=20)
+
+
+def test_a_listing_omits_running_instances(pool, box, judge):
+    pool.start()
+    jobs = judge.submit(2) + judge.submit(2, **SPOT)
+    judge.running(jobs)
+    box.fail("omit")
+    judge.polls(5)
+    box.heal()
+    judge.finish(jobs, launches=4)
+
+
+def test_outage_during_removal(pool, box, judge):
+    pool.start()
+    jobs = judge.submit(5)
+    judge.running(jobs)
+    box.fail("outage")
+    pool.rm(jobs)
+    judge.wait_until(lambda: judge.struck("TerminateInstances"), "a stop fails")
+    time.sleep(30)  # enough polls to use up the grid manager's own retries several times
+    assert pool.queue().keys() == set(jobs)
+    box.heal()
+    judge.left(jobs)
+    judge.verdict(launches=5)
+
+
+@pytest.mark.timeout(800)
+def test_outage_longer_than_the_call_time_out(pool, box, judge):
+    """It meets jobs that run, that are removed, that start, and that started without a reply."""
+    pool.start(GRIDMANAGER_GAHP_CALL_TIMEOUT=20)
+    running, removed = judge.submit(2), judge.submit(2)
+    judge.running(running + removed)
+    box.fail("hang-after", "RunInstances")
+    unanswered = judge.submit(2)
+    judge.wait_until(lambda: len(box.alive()) == 6, "two launches have no reply")
+    box.fail("hang")
+    box.heal("hang-after")
+    pool.rm(removed)
+    starting = judge.submit(2)
+    time.sleep(65)
+    box.heal()
+    judge.left(removed, timeout=RESUBMIT + PROMPTLY)
+    judge.running(running + unanswered + starting, timeout=RESUBMIT + PROMPTLY)
+    judge.finish(running + unanswered + starting, launches=8)
+
+
+def test_outage_before_the_first_ping(pool, box, judge):
+    box.fail("outage")
+    pool.start(GRIDMANAGER_GAHP_CALL_TIMEOUT=20)
+    jobs = judge.submit(2)
+    judge.logged(Code.RESOURCE_DOWN, jobs)
+    box.heal()
+    judge.finish(jobs, launches=2)
+
+
+def test_more_jobs_than_the_default_limit(pool, box, judge):
+    fail_three_in_ten(box)
+    pool.start(GRIDMANAGER_MAX_SUBMITTED_JOBS_PER_RESOURCE_EC2=20)  # undoes the lab's setting
+    jobs = judge.submit(30)
+    judge.wait_until(lambda: len(pool.events(Code.EXECUTE)) == 20, "twenty run")
+    judge.polls()
+    assert len(box.instances()) == 20
+    first = [event.job for event in pool.events(Code.EXECUTE)]
+    judge.remove(first[:5])
+    judge.complete(first[5:10])
+    judge.finish([job for job in jobs if job not in first[:10]], launches=30)
+
+
+def test_a_server_that_ignores_tokens(pool, box, judge):
+    box.fail("openstack")
+    box.fail("reset-after", "RunInstances", times=3)
+    box.fail("500", "RunInstances", times=2)
+    pool.start()
+    jobs = judge.submit(6)
+    judge.running(jobs, timeout=RESUBMIT)
+    assert {ad["EC2ServerType"] for ad in pool.queue().values()} == {"OpenStack"}
+    assert len(judge.struck()) == 5
+    judge.finish(jobs, launches=6)
