@@ -1,0 +1,153 @@
+"""From an account's records, EC2's listings and the queue to findings. Pure."""
+
+import enum
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from ec2gahp.ledger import merge
+from ec2gahp.ledger.ledger import Book
+from ec2gahp.ledger.records import GOING, Launch, Stop
+from ec2gahp.model import Account, Instance, SpotRequest
+from ec2gahp.tools.audit.queue import Job, Jobs, owner
+
+
+class Kind(enum.Enum):
+    ORPHAN = "orphan"
+    HELD = "held"
+    OWED = "owed"
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    id: str
+    spot: bool  # a spot request; its instance is a finding of its own
+    account: Account
+    age: float
+    state: str | None
+    type: str | None
+    token: str | None
+    job: str | None
+    spared: str | None = None  # why it is not to be ended
+    ended: bool = False
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What holds for every account."""
+
+    schedd: str
+    jobs: Jobs | None  # None if the queue is unreadable
+    doubt: str | None  # a reason to end nothing at all
+    min_age: float
+    now: float
+
+
+@dataclass(frozen=True)
+class Listed:
+    instances: Mapping[str, Instance] = field(default_factory=dict)
+    requests: Mapping[str, SpotRequest] = field(default_factory=dict)
+
+
+def suspects(book: Book, schedd: str) -> list[Launch]:
+    """This schedd's launches that may be alive. `ended` is no proof: it may mean "never seen"."""
+    return [
+        launch
+        for launch in book.all(Launch)
+        if launch.launcher == schedd
+        and launch.state not in GOING
+        and (launch.found or launch.doubt_until is not None)
+    ]
+
+
+def findings(book: Book, listed: Listed, terms: Terms) -> list[Finding]:
+    alive = dict(_alive(suspects(book, terms.schedd), listed))
+    owed = {stop.id: stop for stop in book.all(Stop) if stop.owed}
+    family: dict[str, list[str]] = defaultdict(list)  # a request and its instance share a fate
+    for name, launch in alive.items():
+        family[launch.name].append(name)
+    found = []
+    for name in alive | owed:
+        if (stop := book.stop(name)) and stop.is_fresh(terms.now):
+            continue  # EC2 has confirmed its end, and the listing lags
+        origin = alive.get(name) or book.launch_of(name)
+        names = (
+            [origin.token, origin.request, origin.instance, *family[origin.name]] if origin else []
+        )
+        job = owner(terms.jobs or {}, [name, *names])
+        if kind := _kind(name in owed, job, terms):
+            finding = _describe(kind, name, origin, owed.get(name), job, book, listed, terms.now)
+            found.append(replace(finding, spared=_reason_to_spare(finding, origin, job, terms)))
+    return sorted(found, key=lambda finding: (-finding.age, not finding.spot, finding.id))
+
+
+def _alive(launches: list[Launch], listed: Listed) -> Iterator[tuple[str, Launch]]:
+    lost = merge.find_instances(
+        (x for x in launches if not x.spot and not x.found), listed.instances.values()
+    )
+    groups = defaultdict(list)
+    for request in listed.requests.values():
+        groups[request.token].append(request)
+    for launch in launches:
+        instances = [lost[launch.name].id if launch.name in lost else launch.instance]
+        for request in _requests(launch, listed, groups[launch.token]):
+            instances.append(request.instance)
+            if not request.ended:
+                yield request.id, launch
+        for name in instances:
+            if (row := listed.instances.get(name or "")) and row.state not in GOING:
+                yield row.id, launch
+
+
+def _requests(launch: Launch, listed: Listed, in_group: list[SpotRequest]) -> list[SpotRequest]:
+    if launch.request:
+        return [listed.requests[launch.request]] if launch.request in listed.requests else []
+    return in_group if launch.spot else []
+
+
+def _kind(owed: bool, job: Job | None, terms: Terms) -> Kind | None:
+    if owed:
+        return Kind.OWED
+    if job:
+        return Kind.HELD if job.is_held else None
+    return None if terms.jobs is None else Kind.ORPHAN
+
+
+def _describe(
+    kind: Kind,
+    name: str,
+    launch: Launch | None,
+    stop: Stop | None,
+    job: Job | None,
+    book: Book,
+    listed: Listed,
+    now: float,
+) -> Finding:
+    row = listed.instances.get(name) or listed.requests.get(name)
+    first = launch or stop
+    assert first
+    return Finding(
+        kind=kind,
+        id=name,
+        spot=stop.spot if stop else name in listed.requests,
+        account=book.account,
+        age=max(0, now - first.began),
+        state=row.state if row else None,
+        type=launch.type if launch else None,
+        token=launch.token if launch else None,
+        job=job.id if job else None,
+    )
+
+
+def _reason_to_spare(
+    finding: Finding, launch: Launch | None, job: Job | None, terms: Terms
+) -> str | None:
+    # A stop is owed because the job was held or removed, so only a job that runs again saves it.
+    if job and (job.is_active or finding.kind is Kind.HELD):
+        return "its job is queued"
+    if launch and launch.launcher != terms.schedd:
+        return "not launched by this schedd"
+    if finding.age < terms.min_age:
+        return f"younger than {terms.min_age:.0f} s"
+    return terms.doubt

@@ -1,0 +1,63 @@
+"""`ec2gahp doctor`: what would keep a job from running, and how to mend it. It creates nothing."""
+
+import argparse
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator
+
+from ec2gahp import app
+from ec2gahp.model import Account
+from ec2gahp.tools import options
+from ec2gahp.tools.doctor import endpoint, host
+from ec2gahp.tools.doctor.checks import Check, Verdict
+from ec2gahp.tools.terminal import Style, counted, paint
+
+EXAMPLE = """ec2gahp doctor --url https://ec2.us-east-1.amazonaws.com/ \\
+      --access-key-file ~/.aws/credentials --secret-key-file ~/.aws/credentials"""
+
+_STYLES = {
+    Verdict.OK: Style.GOOD,
+    Verdict.NOTE: Style.NOTE,
+    Verdict.FAIL: Style.BAD,
+    Verdict.SKIP: Style.DIM,
+}
+_VERDICT_WIDTH, _SUBJECT_WIDTH = 6, 13
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_account(parser, required=True)
+    parser.add_argument(
+        "--ami", metavar="ID", help="an image that your jobs use, for the dry runs of launches"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    account = Account(arguments.url, arguments.access_key_file, arguments.secret_key_file)
+    tally = asyncio.run(_report(_checks(account, arguments.ami)))
+    others = {"note": tally[Verdict.NOTE], "skipped check": tally[Verdict.SKIP]}
+    parts = [counted(tally[Verdict.FAIL], "finding") if tally[Verdict.FAIL] else "No findings"]
+    parts += [counted(number, noun) for noun, number in others.items() if number]
+    print(f"\n{', '.join(parts)}.")
+    return 1 if tally[Verdict.FAIL] else 0
+
+
+async def _checks(account: Account, image: str | None) -> AsyncIterator[Check]:
+    async with app.standalone() as parts:
+        async for check in endpoint.examine(parts, account, image):
+            yield check
+    settings = parts.services.settings
+    for check in (*host.ledger(settings), *host.htcondor(settings)):
+        yield check
+
+
+async def _report(checks: AsyncIterator[Check]) -> Counter[Verdict]:
+    tally: Counter[Verdict] = Counter()
+    async for check in checks:
+        tally[check.verdict] += 1
+        verdict = paint(check.verdict.value.ljust(_VERDICT_WIDTH), _STYLES[check.verdict])
+        print(verdict + check.subject.ljust(_SUBJECT_WIDTH) + paint(check.text), flush=True)
+        if check.remedy:
+            print(
+                " " * (_VERDICT_WIDTH + _SUBJECT_WIDTH) + paint(f"Mend: {check.remedy}", Style.BOLD)
+            )
+    return tally

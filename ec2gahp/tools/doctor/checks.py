@@ -1,0 +1,47 @@
+"""The outcome of one check, and the short leash on which the doctor's calls go."""
+
+import enum
+from typing import NamedTuple
+
+from ec2gahp.app import Standalone
+from ec2gahp.aws.gateway import Errand
+from ec2gahp.model import Account
+
+ATTEMPT_SECONDS = 5.0
+_FAULT_SECONDS = 2.0  # enough to ride out a stray fault, and to be quick about a lasting one
+
+
+class Verdict(enum.Enum):
+    OK = "ok"
+    NOTE = "note"  # jobs run all the same
+    FAIL = "FAIL"
+    SKIP = "skip"
+
+
+class Check(NamedTuple):
+    verdict: Verdict
+    subject: str
+    text: str
+    remedy: str = ""
+
+
+def ok(subject: str, text: str) -> Check:
+    return Check(Verdict.OK, subject, text)
+
+
+def note(subject: str, text: str, remedy: str) -> Check:
+    return Check(Verdict.NOTE, subject, text, remedy)
+
+
+def fail(subject: str, text: str, remedy: str) -> Check:
+    return Check(Verdict.FAIL, subject, text, remedy)
+
+
+def skip(subject: str, reason: str) -> Check:
+    return Check(Verdict.SKIP, subject, reason)
+
+
+def brief_errand(parts: Standalone, account: Account) -> Errand:
+    errand = parts.gateway.errand(account, 3 * ATTEMPT_SECONDS)
+    errand.allowance.patience = _FAULT_SECONDS
+    return errand
