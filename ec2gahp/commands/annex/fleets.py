@@ -62,7 +62,7 @@ class BulkStart(Command):
         unanswered = failure.kind in (Kind.TRANSIENT, Kind.THROTTLED)
         if failure.in_doubt or (unanswered and context.services.peer is Peer.ANNEX):
             return failure.but(code="NEED_CHECK_BULK_START")
-        return failure
+        return super().report(failure, context)
 
     def _may_hide_a_fleet(self, failure: Failure) -> bool:
         """A repeat can be refused although the first try worked: valid-until may have passed."""

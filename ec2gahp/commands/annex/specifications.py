@@ -22,6 +22,7 @@ _PLAIN = {
 _GROUPS = {"SecurityGroupIDs": "GroupId", "SecurityGroupNames": "GroupName"}
 _FIELDS = (*_PLAIN, *_GROUPS, "Tags", "BlockDeviceMapping")
 _FIELD_NAME = re.compile(rf'"({"|".join(_FIELDS)})"\s*:')
+_NOT_UTF8 = re.compile("[\ud800-\udfff]")
 
 _VOLUME = re.compile(
     r"(?P<DeviceName>[^=:]+)=(?P<SnapshotId>[^=:]+):(?P<VolumeSize>[0-9]+)"
@@ -34,6 +35,10 @@ Params = Iterator[tuple[str, str]]
 
 class _Flaw(Exception):
     """Its text completes the sentence "Launch specification 1 ..."."""
+
+    def __init__(self, text: str, stand_in: str = REDACTED) -> None:
+        super().__init__(text)
+        self.stand_in = stand_in  # for an unreadable specification: the same flaw, and no secret
 
 
 def query_params(specifications: Sequence[str]) -> dict[str, str]:
@@ -50,30 +55,40 @@ def query_params(specifications: Sequence[str]) -> dict[str, str]:
 
 
 def hide_user_data(specifications: Sequence[str]) -> tuple[str, ...]:
+    """Each keeps its flaws, so that a replay of the request ends as the request did."""
     return tuple(map(_hide_user_data, specifications))
 
 
 def _hide_user_data(text: str) -> str:
     try:
         fields = _load(text)
-    except _Flaw:
-        return REDACTED
+    except _Flaw as flaw:
+        return flaw.stand_in
     # An unknown field may be UserData, misspelt.
-    hidden = [name for name in fields if name == "UserData" or name not in _FIELDS]
-    return json.dumps(fields | dict.fromkeys(hidden, REDACTED)) if hidden else text
+    secret = (name for name in fields if name == "UserData" or name not in _FIELDS)
+    hidden = {name: _stand_in(fields[name]) for name in secret}
+    return json.dumps(fields | hidden) if hidden else text
+
+
+def _stand_in(value: object) -> object:
+    if not isinstance(value, str):
+        return 0
+    not_utf8 = _NOT_UTF8.search(value)
+    return not_utf8[0] if not_utf8 else value and REDACTED
 
 
 def _load(text: str) -> dict[str, object]:
     try:
         fields = json.loads(text, strict=False)  # condor_annex does not escape line breaks
     except json.JSONDecodeError as error:
-        before = _FIELD_NAME.findall(text, 0, error.pos)
-        where = f", in or after {before[-1]}" if before else ""
-        raise _Flaw(f"is not valid JSON{where}") from None
+        if before := _FIELD_NAME.findall(text, 0, error.pos):
+            stand_in = f'{{"{before[-1]}": {REDACTED}'
+            raise _Flaw(f"is not valid JSON, in or after {before[-1]}", stand_in) from None
+        raise _Flaw("is not valid JSON") from None
     except (ValueError, RecursionError):
         raise _Flaw("is not valid JSON") from None
     if not isinstance(fields, dict):
-        raise _Flaw("is not a JSON object")
+        raise _Flaw("is not a JSON object", json.dumps(REDACTED))
     return fields
 
 
@@ -84,7 +99,7 @@ def _checked(fields: dict[str, object]) -> dict[str, str]:
             raise _Flaw(f"has the unknown field '{name[:64]}'; the fields are {', '.join(_FIELDS)}")
         if not isinstance(value, str):
             raise _Flaw(f"has a value for {name} that is not a string")
-        if re.search("[\ud800-\udfff]", value):
+        if _NOT_UTF8.search(value):
             raise _Flaw(f"has a value for {name} that is not UTF-8")
         if value:
             checked[name] = value

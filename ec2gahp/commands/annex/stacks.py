@@ -8,7 +8,6 @@ from ec2gahp.aws.documents import Element, items, required_text, text, xml_root
 from ec2gahp.commands.base import Command, Result
 from ec2gahp.commands.context import Context
 from ec2gahp.failures import Failure
-from ec2gahp.model import Peer
 from ec2gahp.wire.codec import NULL
 from ec2gahp.wire.fields import REDACTED, Shape, wire
 
@@ -24,24 +23,13 @@ def _hide_values(parameters: Pairs) -> Pairs:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _StackCommand(Command):
-    name: str = wire("the stack's name")
-
-    def report(self, failure: Failure, context: Context) -> Failure | None:
-        # condor_annex searches the message for this element, to tell that a stack is missing
-        # or exists already.
-        if context.services.peer is Peer.ANNEX and failure.aws_code:
-            return failure.but(message=f"<Code>{failure.aws_code}</Code> {failure.message}")
-        return failure
-
-
-@dataclass(frozen=True, kw_only=True)
-class CreateStack(_StackCommand):
+class CreateStack(Command):
     """Begin to make a stack, which deletes itself if that fails."""
 
     NAME = "CF_CREATE_STACK"
     RESULT = "stack"
 
+    name: str = wire("the stack's name")
     template_url: str = wire("the template's URL in S3")
     capability: str | None = wire("such as `CAPABILITY_IAM`", Shape.OPTIONAL)
     parameters: Pairs = wire("the template's parameters", Shape.PAIRS, secret=_hide_values)
@@ -77,11 +65,13 @@ class CreateStack(_StackCommand):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DescribeStacks(_StackCommand):
+class DescribeStacks(Command):
     """Show a stack's status and outputs."""
 
     NAME = "CF_DESCRIBE_STACKS"
     RESULT = "status (output [value])…"
+
+    name: str = wire("the stack's name")
 
     async def run(self, context: Context) -> Result:
         stack = await _describe(context, self.name)

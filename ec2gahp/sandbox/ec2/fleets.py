@@ -34,14 +34,21 @@ def describe_spot_fleet_instances(request: Request) -> Document:
 def cancel_spot_fleet_requests(request: Request) -> Document:
     request.query.required("TerminateInstances")
     ids = request.query.strings("SpotFleetRequestId")
-    known = [id for id in ids if request.cloud.fleets.seen(id, request.view)]
-    error = {"code": "fleetRequestIdDoesNotExist", "message": "The fleet does not exist."}
+    errors = {id: _why_not_cancellable(request, id) for id in ids}
     return {
-        "successfulFleetRequestSet": [_cancel(request, id) for id in known],
+        "successfulFleetRequestSet": [_cancel(request, id) for id in ids if not errors[id]],
         "unsuccessfulFleetRequestSet": [
-            {"spotFleetRequestId": id, "error": error} for id in ids if id not in known
+            {"spotFleetRequestId": id, "error": errors[id]} for id in ids if errors[id]
         ],
     }
+
+
+def _why_not_cancellable(request: Request, id: str) -> Document | None:
+    if not request.cloud.fleets.seen(id, request.view):
+        return {"code": "fleetRequestIdDoesNotExist", "message": "The fleet does not exist."}
+    if request.cloud.fleets[id].state == "cancelled_terminating":
+        return {"code": "fleetRequestNotInCancellableState", "message": "The fleet has ended."}
+    return None
 
 
 def _make_fleet(request: Request, token: str | None) -> str:
