@@ -66,6 +66,13 @@ class Files:
             raise file_failure(f"use the {what}", path, f"it has more than {limit:,} bytes")
         return data
 
+    def size(self, path: str) -> int:
+        """0 if it cannot be told: opening the file will say why."""
+        try:
+            return os.path.getsize(path)
+        except (OSError, ValueError):
+            return 0
+
     def write_private_key(self, path: str, data: bytes) -> None:
         try:
             target = os.path.realpath(path)

@@ -12,28 +12,12 @@ from ec2gahp.aws.documents import xml_root
 from ec2gahp.aws.gateway import Gateway
 from ec2gahp.failures import Failure, Kind
 from ec2gahp.model import Account
-from ec2gahp.runtime import VirtualLoop, VirtualRuntime
+from ec2gahp.runtime import VirtualRuntime
 from ec2gahp.settings import Settings
+from tests.unit.aws.virtual import now, refused, virtual
 
 FINE = Reply(200, {}, b"<Done/>")
 HANG = None
-
-
-def refused(status, code, **headers):
-    return Reply(status, headers, f"<Error><Code>{code}</Code></Error>".encode())
-
-
-def now():
-    return asyncio.get_running_loop().time()
-
-
-def virtual(test):
-    @functools.wraps(test)
-    def run(**arguments):
-        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
-            runner.run(test(**arguments))
-
-    return run
 
 
 class Script:
