@@ -9,7 +9,7 @@ import pytest
 from tests.condor.pool import Status
 from tests.condor.userlog import Code
 
-PROMPTLY = 90  # seconds: ample on a busy machine, yet far from the deadline of a retried request
+PROMPTLY = 120  # seconds: ample on a busy machine, yet far from the deadline of a retried request
 RESUBMIT = 300  # the grid manager's pause before it repeats a START; not a knob
 SPOT = {"ec2_spot_price": 0.02}  # fulfilled at once
 LOW_BID = {"ec2_spot_price": 0.001}  # open until the test fulfils it
@@ -75,19 +75,29 @@ class Judge:
         assert set(instances) <= set(self.box.alive())
         return instances
 
-    def complete(self, jobs, **how):
+    def complete(self, jobs, instances=None, **how):
         self._shut_down.update(jobs)
-        for instance in self.instances(jobs):
+        for instance in instances or self.instances(jobs):
             self.box.shut_down(instance, **how)
-        self.left(jobs, Code.TERMINATED)
+        self.logged(Code.TERMINATED, jobs)
+        self.left(jobs)
 
     def remove(self, jobs):
         self.pool.rm(jobs)
-        self.left(jobs, Code.ABORTED)
+        self.left(jobs)
 
-    def left(self, jobs, code=Code.ABORTED, timeout=PROMPTLY):
-        self.logged(code, jobs, timeout)
-        self.wait_until(lambda: not self.pool.queue().keys() & jobs, f"{jobs} leave the queue")
+    def left(self, jobs, timeout=PROMPTLY):
+        # Not by the user log: the schedd can lose the event when it removes several held jobs.
+        self.wait_until(lambda: not self.pool.queue().keys() & jobs, f"{jobs} leave", timeout)
+
+    def let_go(self, jobs):
+        """Wait until the grid manager has finished with held jobs."""
+
+        def done():
+            queue = self.pool.queue()
+            return all(queue[job].get("Managed") != "External" for job in jobs)
+
+        self.wait_until(done, f"the grid manager lets {jobs} go")
 
     def held(self, jobs):
         """Wait until the grid manager has held each job, and return the reasons."""

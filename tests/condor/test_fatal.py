@@ -48,6 +48,7 @@ def test_at_the_launch(pool, box, judge):
         judge.submit(ec2_keypair_file="/nonexistent/key")[0]: "/nonexistent/key",
     }
     assert_held(judge, causes)
+    assert len(judge.calls("RunInstances")) == len(judge.calls("RequestSpotInstances")) == 2
     refused = []
     for fault, code in (("403", "UnauthorizedOperation"), ("401", "AuthFailure")):
         box.fail(fault, "RunInstances")

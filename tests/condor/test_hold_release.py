@@ -10,16 +10,6 @@ from tests.condor.pool import Status
 pytestmark = pytest.mark.timeout(400)
 
 
-def let_go(judge, jobs):
-    """Wait until the grid manager has finished with held jobs."""
-
-    def done():
-        queue = judge.pool.queue()
-        return all(queue[job]["Managed"] != "External" for job in jobs)
-
-    judge.wait_until(done, "the grid manager lets the jobs go")
-
-
 def open_requests(box):
     return [request.id for request in box.spot_requests() if request.state == "open"]
 
@@ -37,7 +27,7 @@ def test_hold_and_release(pool, box, judge, outage):
     pool.hold(running + bidding)
     time.sleep(outage)
     box.heal()
-    let_go(judge, running + bidding)
+    judge.let_go(running + bidding)
     assert box.alive() == open_requests(box) == []
 
     pool.release(running + bidding)
@@ -55,7 +45,7 @@ def test_hold_and_release_beside_a_running_job(pool, box, judge):
     bystander, jobs = judge.submit(), judge.submit(3) + judge.submit(2, **SPOT)
     kept = judge.running(bystander + jobs)[:1]
     pool.hold(jobs)
-    let_go(judge, jobs)
+    judge.let_go(jobs)
     judge.polls()
     assert box.alive() == kept
     pool.release(jobs)

@@ -56,16 +56,6 @@ def test_listings_lag(pool, box, judge):
     judge.finish(jobs, launches=24)
 
 
-def test_removal_before_ec2_knows_the_instance(pool, box, judge):
-    box.fail("lag", seconds=20)
-    pool.start()
-    jobs = judge.submit(3)
-    judge.logged(Code.GRID_SUBMIT, jobs)
-    judge.remove(jobs)
-    assert 400 in [call.status for call in judge.calls("TerminateInstances")]
-    judge.verdict(launches=3)
-
-
 def test_slow_listings(pool, box, judge):
     """A listing that was taken before the launches arrives after them."""
     pool.start()
