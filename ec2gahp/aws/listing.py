@@ -38,8 +38,15 @@ class _Page(NamedTuple):
     next_token: str | None
 
 
-async def instances(errand: Errand, params: Mapping[str, str] | None = None) -> dict[str, Instance]:
-    return {row.id: row for row in await pages(errand, "DescribeInstances", read_instances, params)}
+async def instances(
+    errand: Errand, params: Mapping[str, str] | None = None, earlier: Mapping[str, Instance] = {}
+) -> dict[str, Instance]:
+    """A row that equals its `earlier` one is that very object, so that it takes memory once."""
+
+    def read(root: Element) -> Iterator[Instance]:
+        return (old if (old := earlier.get(r.id)) and old == r else r for r in read_instances(root))
+
+    return {row.id: row for row in await pages(errand, "DescribeInstances", read, params)}
 
 
 async def spot_requests(errand: Errand) -> dict[str, SpotRequest]:

@@ -207,6 +207,15 @@ async def test_a_token_ahead_of_a_long_page_is_found_whatever_the_tags_say():
 
 
 @virtual
+async def test_only_unchanged_rows_are_shared_with_the_listing_before():
+    earlier = {"i-1": Instance("i-1", "pending"), "i-2": Instance("i-2", "running")}
+    errand = Pages(page("i-1", "i-2")).gateway.errand(ACCOUNT)
+    rows = await listing.instances(errand, earlier=earlier)
+    assert rows["i-1"] is earlier["i-1"]
+    assert rows["i-2"].state == "pending"
+
+
+@virtual
 async def test_a_page_is_parsed_while_the_next_one_loads():
     async def slow_thread(work, *arguments):
         await asyncio.sleep(LATENCY)
