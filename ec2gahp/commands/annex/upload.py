@@ -1,6 +1,5 @@
 """A file to S3, streamed from disk. A repeat stores the same bytes under the same key."""
 
-import os
 from dataclasses import dataclass
 
 from ec2gahp.aws.calls import Call, ForeignReply, Reply
@@ -33,7 +32,7 @@ class Upload(Command):
 
     async def run(self, context: Context) -> Result:
         errand = context.errand
-        size = await errand.offload(_size, self.path)
+        size = await errand.offload(context.services.files.size, self.path)
         if size > MAX_UPLOAD:
             raise file_failure("upload", self.path, f"it has more than {MAX_UPLOAD:,} bytes")
         errand.attempt_seconds += size / _SLOW_LINK
@@ -48,13 +47,6 @@ class Upload(Command):
             return failure
         advice = f"The bucket {self.bucket} is in {region}: use that region's S3 URL."
         return failure.but(message=f"{advice} {failure.message}")
-
-
-def _size(path: str) -> int:
-    try:
-        return os.path.getsize(path)
-    except (OSError, ValueError):
-        return 0  # the transport says what is wrong when it opens the file
 
 
 def _read(reply: Reply) -> None:
