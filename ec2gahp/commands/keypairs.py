@@ -36,7 +36,8 @@ class CreateKeyPair(Command):
             if not (doubted or context.for_grid_manager) and await self._may_exist(context):
                 await self._save(context, await context.errand.call(self._creation()))
                 return []
-            context.book.put(KeyPair(key=self.name, began=context.now()))
+            file = self.file if context.for_grid_manager else None
+            context.book.put(KeyPair(key=self.name, began=context.now(), file=file))
             await ledger.sync()
             await self._create_and_save(context, doubted)
         return []
@@ -45,7 +46,8 @@ class CreateKeyPair(Command):
         try:
             material = await self._create(context, doubted)
         except Failure as failure:
-            if not (doubted or failure.in_doubt):
+            still_wanted = context.for_grid_manager and failure.passing
+            if not (doubted or failure.in_doubt or still_wanted):
                 await _close(context, self.name)
             raise
         await self._save(context, material)
@@ -106,9 +108,23 @@ class DestroyKeyPair(Command):
 
     async def run(self, context: Context) -> Result:
         async with context.desk.alone_on(key_pair_name(self.name)):
-            await _delete(context, _deletion(self.name))
+            try:
+                await _delete(context, _deletion(self.name))
+            except Failure:
+                if context.for_grid_manager:  # it deletes the private key all the same
+                    context.book.put(KeyPair(key=self.name, began=context.now()))
+                    await context.services.ledger.sync()
+                raise
             await _close(context, self.name)
         return []
+
+
+async def finish_key_pair(context: Context, name: str) -> None:
+    """After a hold or a restart, the grid manager does not ask for a spot job's key pair again."""
+    record = context.book.key_pair(name)
+    if context.for_grid_manager and record and record.ended is None and record.file:
+        creation = CreateKeyPair(**context.errand.account._asdict(), name=name, file=record.file)
+        await creation.run(context)
 
 
 async def _delete(context: Context, deletion: Call[None]) -> None:

@@ -22,6 +22,11 @@ SPOT_COLUMNS = ("request", "state", "launch-group", "instance", "status-code")
 
 _NO_GROUP = "-"
 _ROWS_AT_ONCE = 500
+# Each doubt ends by itself, and a listing that came sooner could let a removed job leak.
+_LONGEST_DOUBTS = 3 * CONSISTENCY_WINDOW
+# The grid manager's own states for a job that awaits its stop. Seeing no change, it waits on;
+# any other state would use up one of its three retries, after which it abandons the instance.
+_STOPPING, _CANCELLING = "cancelling", "cancelling-spot"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +58,7 @@ class StatusAll(Command):
             desk.instances = merged.memory
             _accept(context, merged, self.NAME, asked)
             if context.for_grid_manager:
+                _show_as(_STOPPING, merged.stopping, merged.rows)
                 _leave_out_stopped(context, merged.rows)
             return await errand.offload(_encode, merged.rows.values(), present)
 
@@ -76,6 +82,8 @@ class StatusAllSpot(Command):
             )
             desk.spot_requests = merged.memory
             _accept(context, merged, self.NAME, asked)
+            if context.for_grid_manager:
+                _show_as(_CANCELLING, merged.stopping, merged.rows)
             _note_what_is_told(context, merged.rows.values())
             await context.services.ledger.sync()  # the next process must know these instances
             present = spot_row_for_grid_manager if context.for_grid_manager else tuple
@@ -98,16 +106,27 @@ def _accept(context: Context, merged: Merged[Row], command: str, asked: float) -
     for before, after in merged.changes:
         if before is None or book.records.get(after.name) is before:  # else it is outdated
             book.put(after)
-    if not context.for_grid_manager:
-        return
-    stopper.keep_debts(context)
+    if context.for_grid_manager:
+        stopper.keep_debts(context)
+        _withhold(context, merged, command, asked)
+
+
+def _withhold(context: Context, merged: Merged[Row], command: str, asked: float) -> None:
+    """One listing gets through now and then, so that one stuck call cannot blind every job."""
     since = context.desk.withheld_since.pop(command, context.now())
-    # One gets through now and then, so that one stuck call cannot blind every job.
-    if merged.promises and asked - since < CONSISTENCY_WINDOW:
+    promises = [f"the end of {resource}" for resource in merged.stopping]
+    promises += [f"the launch with token {token}" for token in merged.doubted]
+    if promises and asked - since < (_LONGEST_DOUBTS if merged.doubted else CONSISTENCY_WINDOW):
         context.desk.withheld_since[command] = since
-        first, more = merged.promises[0], len(merged.promises) - 1
+        first, more = promises[0], len(promises) - 1
         message = f"Withheld until EC2 confirms {first}{f' and {more} more' if more else ''}."
         raise Failure("E_PROMISE_OPEN", message, Kind.TRANSIENT)
+
+
+def _show_as(state: str, ids: Iterable[str], rows: dict[str, Row]) -> None:
+    for name in ids:
+        if name in rows:
+            rows[name] = rows[name]._replace(state=state)
 
 
 def _leave_out_stopped(context: Context, rows: dict[str, Instance]) -> None:
@@ -153,7 +172,8 @@ def spot_row_for_grid_manager(row: SpotRequest) -> SpotRequest:
     adopt its cancelled request, and aborts on `active` without an instance."""
     if row.state == "active" and not row.instance:
         row = row._replace(state="open")
-    if row.token in (None, codec.NULL) or (row.state == "cancelled" and not row.instance):
+    void = row.state in ("cancelled", _CANCELLING) and not row.instance
+    if void or row.token in (None, codec.NULL):
         row = row._replace(token=_NO_GROUP)
     return row
 

@@ -9,6 +9,7 @@ from ec2gahp.aws.documents import xml_root
 from ec2gahp.commands import launching, stopper
 from ec2gahp.commands.base import Command, Result
 from ec2gahp.commands.context import Context
+from ec2gahp.commands.keypairs import finish_key_pair
 from ec2gahp.commands.listings import SPOT_COLUMNS, spot_row_for_grid_manager
 from ec2gahp.failures import Failure
 from ec2gahp.ledger import merge
@@ -63,6 +64,8 @@ class StartSpot(Command):
         if record and record.request and record.ended is None:
             return record.request
         params = await self._params(context)
+        if self.key:
+            await finish_key_pair(context, self.key)
         if record is None or record.request:
             record = self._record(context, token, record.generation + 1 if record else 0)
         for _ in range(_MOST_SKIPS):

@@ -47,7 +47,9 @@ class Merged(Generic[Row]):
     rows: dict[str, Row]
     memory: Memory[Row] = field(default_factory=Memory)
     changes: list[tuple[Record | None, Record]] = field(default_factory=list)  # before, after
-    promises: list[str] = field(default_factory=list)  # those still open (rule 5)
+    # The promises that are still open (rule 5).
+    stopping: list[str] = field(default_factory=list)  # ids whose end is not certain yet
+    doubted: list[str] = field(default_factory=list)  # tokens of launches that may turn up
 
     def change(self, before: Record | None, after: Record) -> None:
         if after != before:
@@ -132,7 +134,7 @@ def _apply_stop(
     elif row and row.state in GOING:
         merged.change(stop, replace(stop, state=row.state, ended=known.now))
     elif not stop.refused:  # a refusal has to reach the job, through its next STOP
-        merged.promises.append(f"the stop of {stop.id}")
+        merged.stopping.append(stop.id)
 
 
 def _add_omitted(
@@ -160,7 +162,7 @@ def _weigh_doubt(launch: Launch, known: Knowledge, merged: Merged[Row]) -> None:
         after = missed(launch, known.asked, known.now)
         merged.change(launch, after)
         if after.in_doubt:
-            merged.promises.append(f"the launch with token {launch.token}")
+            merged.doubted.append(launch.token)
 
 
 def merge_spot_requests(
@@ -177,7 +179,7 @@ def merge_spot_requests(
             )
     for stop in known.stops.values():
         if stop.spot:
-            _apply_cancellation(stop, known, expected, memory, merged)
+            _apply_cancellation(stop, known, expected, merged)
     _add_omitted(expected, known, memory, merged)
     merged.memory.live = {row.id: row for row in merged.rows.values() if not row.ended}
     unclaimed = [row for row in shown.values() if row.id not in known.stops]
@@ -192,25 +194,21 @@ def merge_spot_requests(
 
 
 def _apply_cancellation(
-    stop: Stop,
-    known: Knowledge,
-    expected: dict[str, SpotRequest],
-    memory: Memory[SpotRequest],
-    merged: Merged[SpotRequest],
+    stop: Stop, known: Knowledge, expected: dict[str, SpotRequest], merged: Merged[SpotRequest]
 ) -> None:
     row = merged.rows.get(stop.id)
     if stop.owed and not (row and row.ended):
-        if not stop.refused:
-            merged.promises.append(f"the cancellation of {stop.id}")
+        if not (stop.refused or (row and row.instance)):  # a fulfilled one can launch no more
+            merged.stopping.append(stop.id)
         return
     last = row or expected.get(stop.id) or SpotRequest(stop.id, "open")
     expected.pop(stop.id, None)
     # Cancelling leaves an instance running, and only EC2's later view says whether there is one.
-    forgotten = row is None and (stop.state is None or _was_listed(stop.id, memory))
+    forgotten = row is None and stop.state is None
     if last.ended or last.instance or forgotten:
         merged.change(stop, replace(stop, shown=True, ended=stop.ended or known.now))
     elif not stop.shown and stop.is_fresh(known.now):
-        merged.promises.append(f"whether {stop.id} left an instance")
+        merged.stopping.append(stop.id)
     if not last.ended and (row or stop.is_fresh(known.now) or not stop.told):
         last = merged.rows[stop.id] = last._replace(state="cancelled")
     if stop.told and last.instance and stop.id in merged.rows:
@@ -218,10 +216,6 @@ def _apply_cancellation(
         merged.rows[stop.id] = last._replace(instance=None)
         if last.instance not in known.stops:
             merged.change(None, Stop(id=last.instance, began=known.now))
-
-
-def _was_listed(name: str, memory: Memory[SpotRequest]) -> bool:
-    return name in memory.live and name not in memory.missed_since
 
 
 def _as_requested(launch: Launch, row: SpotRequest | None, now: float) -> Launch:

@@ -80,6 +80,7 @@ class KeyPair:
 
     key: str
     began: float
+    file: str | None = None  # where the grid manager wants that key
     ended: float | None = None
     changed: float = 0
 
