@@ -1,0 +1,192 @@
+"""EC2's Query API over the modelled cloud: tokens, lag, capacity, quotas and pages."""
+
+from dataclasses import dataclass
+from math import inf
+
+from ec2gahp.aws.calls import Reply
+from tests.simulation.cloud import now
+
+_BUCKETS = {"RunInstances": (5, 2), "TerminateInstances": (100, 5)}  # burst, refill a second
+
+
+@dataclass
+class Habits:
+    honours_tokens: bool = True  # if not, it calls itself OpenStack
+    lag: float = 0  # the most seconds by which a view is behind; each view draws its own
+    page_size: int = 1000
+    capacity: float = inf  # live instances
+    quotas: bool = False
+
+
+class Refusal(Exception):
+    def __init__(self, status, code, text="As modelled."):
+        body = f"<Errors><Error>{_xml(Code=code, Message=text)}</Error></Errors>"
+        self.reply = Reply(status, {}, f"<Response>{body}</Response>".encode())
+
+
+class Ec2:
+    def __init__(self, cloud, habits, random):
+        self.cloud = cloud
+        self.habits = habits
+        self._random = random
+        self._results = {}  # by action and token: the parameters, and what they made
+        self._pages = {}
+        self._buckets = {}
+
+    def answer(self, action, params):
+        try:
+            self._spend_quota(action)
+            body = getattr(self, action)(params)
+        except Refusal as refusal:
+            return refusal.reply
+        headers = {"server": "AmazonEC2"} if self.habits.honours_tokens else {}
+        document = f"<{action}Response><requestId>r</requestId>{body}</{action}Response>"
+        return Reply(200, headers, document.encode())
+
+    def RunInstances(self, params):
+        if made := self._repeated("run", params):
+            if any(machine.state(now()) == "terminated" for machine in made):
+                raise Refusal(400, "IdempotentInstanceTerminated")
+        else:
+            made = self._remember("run", params, self._launch(params))
+        rows = [self._machine(machine, now()) for machine in self._random.sample(made, len(made))]
+        return _xml(instancesSet="".join(rows))
+
+    def _launch(self, params):
+        self._require_key(params.get("KeyName"))
+        room = self.habits.capacity - sum(m.alive for m in self.cloud.machines.values())
+        if room < 1:
+            raise Refusal(500, "InsufficientInstanceCapacity")
+        return [
+            self.cloud.launch(params["ImageId"], params["ClientToken"], params.get("KeyName"), n)
+            for n in range(min(room, int(params["MaxCount"])))
+        ]
+
+    def TerminateInstances(self, params):
+        machines = self._named(params, "InstanceId", self.cloud.machines, "InvalidInstanceID")
+        rows = ""
+        for machine in machines:
+            self.cloud.terminate(machine)
+            state = _xml(name=machine.state(now()))
+            rows += _xml(item=_xml(instanceId=machine.id, currentState=state))
+        return _xml(instancesSet=rows)
+
+    def DescribeInstances(self, params):
+        token, at = params.get("Filter.1.Value.1"), self._past()
+        shown = [m for m in self._visible(self.cloud.machines) if token in (None, m.token)]
+        rows = [_xml(item=_xml(instancesSet=self._machine(machine, at))) for machine in shown]
+        return self._page("reservationSet", rows, params)
+
+    def _machine(self, machine, at):
+        state = machine.state(at)
+        fields = _xml(
+            instanceId=machine.id,
+            instanceState=_xml(name=state),
+            clientToken=machine.token if self.habits.honours_tokens else None,
+            keyName=machine.key,
+            amiLaunchIndex=machine.index,
+            stateReason=_xml(code=machine.reason if at >= machine.stops else state),
+        )
+        return _xml(item=fields)
+
+    def RequestSpotInstances(self, params):
+        bid = self._repeated("spot", params)
+        if not bid:
+            image, key = (params.get(f"LaunchSpecification.{n}") for n in ("ImageId", "KeyName"))
+            self._require_key(key)
+            if len(self.cloud.alive()) >= self.habits.capacity:
+                raise Refusal(400, "MaxSpotInstanceCountExceeded")
+            bid = self.cloud.bid(image, params.get("LaunchGroup"), key, params["SpotPrice"])
+            self._remember("spot", params, bid)
+        return _xml(spotInstanceRequestSet=_bid(bid, now()))
+
+    def CancelSpotInstanceRequests(self, params):
+        name = "SpotInstanceRequestId"
+        bids = self._named(params, name, self.cloud.bids, "InvalidSpotInstanceRequestID")
+        rows = ""
+        for bid in bids:
+            self.cloud.cancel(bid)
+            rows += _xml(item=_xml(spotInstanceRequestId=bid.id, state="cancelled"))
+        return _xml(spotInstanceRequestSet=rows)
+
+    def DescribeSpotInstanceRequests(self, params):
+        at = self._past()
+        rows = [_bid(bid, at) for bid in self._visible(self.cloud.bids)]
+        return self._page("spotInstanceRequestSet", rows, params)
+
+    def CreateKeyPair(self, params):
+        if params["KeyName"] in self.cloud.pairs:
+            raise Refusal(400, "InvalidKeyPair.Duplicate")
+        return _xml(keyMaterial=self.cloud.create_pair(params["KeyName"]).material)
+
+    def DeleteKeyPair(self, params):
+        self.cloud.pairs.pop(params["KeyName"], None)
+        return "<return>true</return>"
+
+    def DescribeKeyPairs(self, params):
+        self._require_key(params.get("KeyName.1"))
+        return _xml(keySet="".join(_xml(item=_xml(keyName=name)) for name in self.cloud.pairs))
+
+    def _past(self):
+        return now() - self._random.uniform(0, self.habits.lag)
+
+    def _visible(self, things):
+        at = self._past()
+        return [thing for thing in things.values() if thing.born <= at and not thing.purged]
+
+    def _named(self, params, prefix, things, error):
+        names = [value for name, value in params.items() if name.startswith(prefix)]
+        visible = {thing.id for thing in self._visible(things)}
+        if unknown := [name for name in names if name not in visible]:
+            raise Refusal(400, f"{error}.NotFound", f"'{', '.join(unknown)}' does not exist.")
+        return [things[name] for name in names]
+
+    def _require_key(self, name):
+        pair = self.cloud.pairs.get(name)
+        if name and not (pair and pair.born <= self._past()):
+            raise Refusal(400, "InvalidKeyPair.NotFound")
+
+    def _repeated(self, action, params):
+        first, made = self._results.get((action, params["ClientToken"]), (params, None))
+        if first != params:
+            raise Refusal(400, "IdempotentParameterMismatch")
+        return made
+
+    def _remember(self, action, params, made):
+        if self.habits.honours_tokens:
+            self._results[action, params["ClientToken"]] = dict(params), made
+        return made
+
+    def _page(self, name, rows, params):
+        if "NextToken" in params:
+            rows = self._pages[params["NextToken"]]
+        size, token = self.habits.page_size, None
+        if len(rows) > size:
+            token = f"page-{len(self._pages)}"
+            self._pages[token] = rows[size:]
+        return _xml(**{name: "".join(rows[:size])}, nextToken=token)
+
+    def _spend_quota(self, action):
+        if self.habits.quotas and action in _BUCKETS:
+            burst, refill = _BUCKETS[action]
+            left, at = self._buckets.get(action, (burst, 0))
+            left = min(burst, left + (now() - at) * refill)
+            if left < 1:
+                raise Refusal(503, "RequestLimitExceeded")
+            self._buckets[action] = left - 1, now()
+
+
+def _bid(bid, at):
+    state, instance, status = bid.view(at)
+    fields = _xml(
+        spotInstanceRequestId=bid.id,
+        state=state,
+        launchGroup=bid.token,
+        instanceId=instance,
+        status=_xml(code=status),
+    )
+    return _xml(item=fields)
+
+
+def _xml(**elements):
+    return "".join([f"<{n}>{value}</{n}>" for n, value in elements.items() if value is not None])

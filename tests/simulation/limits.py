@@ -1,0 +1,53 @@
+"""The limits of the promise: findings that no server could avoid. Each is narrow, and counted.
+
+A finding that none of these explains fails its seed. docs/faults.md tells them to users.
+"""
+
+from tests.simulation.schedd import MOST_HOLDS
+
+_LONG_OUTAGE = 3600
+
+
+def released_while_a_dead_manager_was_stopping_it(world, finding, job):
+    """The next grid manager never hears of the hold, and finds the job's instance ended."""
+    cancelled = finding.kind == "held" and job.ad.hold_code in ("41/20", "42/19")
+    current = {job.ad.instance, job.ad.request}
+    return (cancelled or finding.kind == "completed unfinished") and current & job.released_mid_stop
+
+
+def key_pair_never_asked_for(world, finding, job):
+    """A grid manager that recovers a spot job goes straight to the request."""
+    missing = finding.kind == "held" and job.ad.hold_reason.startswith("InvalidKeyPair.NotFound")
+    return missing and job.skipped_key_pair
+
+
+def releases_used_up(world, finding, job):
+    """The recommended configuration gives up on a job that one long outage holds too often."""
+    spent = finding.kind == "held" and job.hold_passes and job.ad.system_holds > MOST_HOLDS
+    return spent and any(
+        outage.ends - outage.begins >= _LONG_OUTAGE
+        and outage.begins < job.held_at < outage.ends + world.settings.call_timeout
+        for outage in world.network.outages
+    )
+
+
+def spot_request_forgotten_by_ec2(world, finding, job):
+    """It was fulfilled, ran, ended and was purged, all while no listing could be had."""
+    bid = world.cloud.bids.get(job.ad.request)
+    gone = finding.kind == "held" and job.ad.hold_code == "42/19"
+    return gone and bid and bid.machine and bid.purged
+
+
+LIMITS = (
+    released_while_a_dead_manager_was_stopping_it,
+    key_pair_never_asked_for,
+    releases_used_up,
+    spot_request_forgotten_by_ec2,
+)
+
+
+def limit_behind(world, finding):
+    for limit in LIMITS if finding.job else ():
+        if limit(world, finding, finding.job):
+            return limit.__name__.replace("_", " ")
+    return None

@@ -1,0 +1,102 @@
+"""The way to EC2, and all that goes wrong on it."""
+
+import asyncio
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass
+
+from ec2gahp.aws.calls import Reply
+from ec2gahp.failures import Failure, Kind
+from tests.simulation.cloud import now
+from tests.simulation.ec2 import Refusal
+
+HANG = "hang"
+_ERRORS = {
+    "500": (500, "InternalError"),
+    "401": (401, "AuthFailure"),
+    "403": (403, "UnauthorizedOperation"),
+    "throttle": (503, "RequestLimitExceeded"),
+}
+# A fault whose name starts with "lost" strikes after EC2 has acted.
+PASSING_FAULTS = (
+    *("refused", "reset", "500", "401", "throttle", "foreign", HANG, "slow"),
+    *("lost reset", "lost 500", "lost cut", "lost foreign", "lost hang"),
+)
+
+
+@dataclass(frozen=True)
+class Outage:
+    begins: float
+    ends: float
+    fault: str
+    action: str = ""  # how the names of the calls that it strikes begin
+
+    def strikes(self, action):
+        return self.begins <= now() < self.ends and action.startswith(self.action)
+
+
+class Network:
+    def __init__(self, ec2, random, trace):
+        self.fault_rate = 0
+        self.outages = []
+        self.calls = Counter()
+        self.faults = 0
+        self.keys_asked_for = set()
+        self._next = defaultdict(deque)
+        self._ec2 = ec2
+        self._random = random
+        self._trace = trace
+
+    def fail_next(self, action, *faults):
+        self._next[action].extend(faults)
+
+    def send(self, action, params):
+        """A future reply. The call arrives even if its sender has died or given up meanwhile."""
+        loop, fault = asyncio.get_running_loop(), self._fault(action)
+        self.calls[action] += 1
+        self.faults += bool(fault)
+        if action == "CreateKeyPair":
+            self.keys_asked_for.add(params["KeyName"])
+        reply = loop.create_future()
+        there, back = (self._random.uniform(0.02, 8 if fault == "slow" else 0.3) for _ in "12")
+        loop.call_later(there, self._arrive, action, params, fault, reply, back)
+        return reply
+
+    def _fault(self, action):
+        if self._next[action]:
+            return self._next[action].popleft()
+        for outage in self.outages:
+            if outage.strikes(action):
+                return outage.fault
+        if self._random.random() < self.fault_rate:
+            return self._random.choice(PASSING_FAULTS)
+        return ""
+
+    def _arrive(self, action, params, fault, reply, delay):
+        acts = fault in ("", "slow") or fault.startswith("lost ")
+        answer = self._ec2.answer(action, params) if acts else None
+        self._trace("net", f"{action} {fault} {answer.status if answer else ''}")
+        if not fault.endswith(HANG):
+            outcome = _spoiled(answer, fault.removeprefix("lost "))
+            asyncio.get_running_loop().call_later(delay, _deliver, reply, outcome)
+
+
+def _spoiled(answer, fault):
+    if fault in _ERRORS:
+        return Refusal(*_ERRORS[fault]).reply
+    if fault in ("refused", "reset"):
+        message = f"The connection was {fault}."
+        return Failure("E_CURL_IO", message, Kind.TRANSIENT, in_doubt=fault == "reset")
+    if fault == "foreign":
+        return Reply(200, {}, b"<html><body>Please log in.</body></html>")
+    if fault == "cut":
+        return Reply(200, {}, answer.body[: len(answer.body) // 2])
+    return answer
+
+
+def _deliver(reply, outcome):
+    if reply.done():
+        return
+    if isinstance(outcome, Failure):
+        reply.set_exception(outcome)
+    else:
+        reply.set_result(outcome)

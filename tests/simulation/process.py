@@ -1,0 +1,147 @@
+"""One life of the real server, spoken to in wire bytes. It can be killed at any point.
+
+The object is the server's whole outside world: its transport, store and files. Once it is dead,
+all three refuse, so the `finally` blocks of its cancelled tasks change nothing.
+"""
+
+import asyncio
+import contextvars
+import itertools
+
+from ec2gahp.app import start_services
+from ec2gahp.failures import Failure
+from ec2gahp.ledger.store import SqliteStore, Unavailable
+from ec2gahp.model import Account, Peer
+from ec2gahp.runtime import VirtualRuntime
+from ec2gahp.server import Server
+from ec2gahp.wire import codec
+
+ACCOUNT = Account("https://ec2.test/", "/keys/access", "/keys/secret")
+
+_owner = contextvars.ContextVar("owner", default=None)
+
+
+def make_task(loop, work, **options):
+    """A task factory that tells each process of its tasks."""
+    task = asyncio.Task(work, loop=loop, **options)
+    if process := _owner.get():
+        process.adopt(task)
+    return task
+
+
+class _Runtime(VirtualRuntime):
+    """Work in a thread sometimes takes a while, so that other things happen meanwhile."""
+
+    async def offload(self, work, *args, **kwargs):
+        if self.random.random() > 0.1:
+            return await super().offload(work, *args, **kwargs)
+        await asyncio.sleep(self.random.uniform(0, 0.5))
+        result = work(*args, **kwargs)
+        await asyncio.sleep(self.random.uniform(0, 0.5))
+        return result
+
+
+class Process:
+    def __init__(self, world, on_death=lambda: None, peer=Peer.GRID_MANAGER):
+        self.alive = True
+        self._world = world
+        self._on_death = on_death
+        self._store = SqliteStore(world.settings.state_dir)
+        self._tasks = {}
+        self._ids = itertools.count(1)
+        self._waiting = {}
+        self._splitter = codec.LineSplitter(None)
+        self._lines = []
+        runtime = _Runtime(world.random.getrandbits(32))
+        starting = start_services(peer, world.settings, runtime, self, self, self)
+        self._server = self._as_owner(Server, starting, self._receive)
+        self._say("ASYNC_MODE_ON")
+
+    def request(self, command, *arguments):
+        """A future of the result's fields after the id."""
+        number = str(next(self._ids))
+        result = self._waiting[number] = asyncio.get_running_loop().create_future()
+        self._world.trace("wire", f"> {number} {command} {' '.join(filter(None, arguments))}")
+        if self.alive and self._say(command, number, *ACCOUNT, *arguments) != [["S"]]:
+            self._world.report("abort", None, f"{command} was not accepted")
+        return result
+
+    def kill(self, point="out of the blue"):
+        if self.alive:
+            self._world.trace("kill", point)
+            self._world.kills += 1
+            self.end()
+
+    def end(self):
+        if self.alive:
+            self.alive = False
+            self._store.close()
+            for task in list(self._tasks):
+                task.cancel()
+            self._on_death()
+
+    def adopt(self, task):
+        self._tasks[task] = None
+        task.add_done_callback(self._bury)
+        if not self.alive:
+            task.cancel()
+
+    def _bury(self, task):
+        del self._tasks[task]
+        error = None if task.cancelled() else task.exception()
+        if self.alive and error and not isinstance(error, Failure):
+            self._world.report("bug", None, repr(error))
+
+    def _survives(self, point):
+        if self.alive and self._world.kills_at(point):
+            self.kill(point)
+        return self.alive
+
+    def _as_owner(self, work, *arguments):
+        context = contextvars.Context()
+        context.run(_owner.set, self)
+        return context.run(work, *arguments)
+
+    def _say(self, *fields):
+        self._as_owner(self._server.feed, codec.join(fields) + b"\r\n")
+        lines, self._lines = self._lines, []
+        return lines
+
+    def _receive(self, data):
+        for line in self._splitter.feed(data):
+            if line == b"R":
+                asyncio.get_running_loop().call_soon(self._collect, context=contextvars.Context())
+            else:
+                self._lines.append(codec.split(line))
+
+    def _collect(self):
+        if not self._survives("before a result"):
+            return
+        for number, *fields in self._say("RESULTS")[1:]:
+            self._world.trace("wire", f"< {number} {' '.join(fields)}")
+            if "E_INTERNAL" in fields:
+                self._world.report("bug", None, " ".join(fields))
+            self._waiting.pop(number).set_result(fields)
+
+    # What follows is for the server: a Transport, a Store and Files.
+
+    async def send(self, account, call, now):
+        if self._survives(f"before {call.operation}"):
+            coming = self._world.network.send(call.operation, call.params)
+            if self._survives(f"during {call.operation}"):
+                return await coming
+            coming.cancel()
+        raise asyncio.CancelledError
+
+    def exchange(self, writes, deletions):
+        lives = self._survives("before a commit") if writes else self.alive
+        if not (lives and self._world.disk_works):
+            raise Unavailable("the disk is gone")
+        news = self._store.exchange(writes, deletions)
+        if writes:
+            self._survives("after a commit")
+        return news
+
+    def write_private_key(self, path, data):
+        if self._survives("before saving a key"):
+            self._world.files[path] = data.decode()

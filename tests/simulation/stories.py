@@ -1,0 +1,84 @@
+"""Words for writing a small scripted story on the virtual clock."""
+
+import asyncio
+import inspect
+from math import inf
+
+from tests.simulation.cloud import ENDLESS_IMAGE, now
+from tests.simulation.network import Outage
+from tests.simulation.process import Process
+from tests.simulation.schedd import Job
+from tests.simulation.world import play
+
+
+def story(**settings):
+    """Makes a test of `async def test(world, ...)`. Any finding or limit fails it."""
+
+    def decorate(tell):
+        def test(**arguments):
+            world = play(lambda world: tell(world, **arguments), **settings)
+            assert [str(finding) for finding in world.findings] == []
+            assert not world.limits_met
+
+        test.__signature__ = inspect.Signature([*inspect.signature(tell).parameters.values()][1:])
+        return test
+
+    return decorate
+
+
+def outage(world, action="", fault="reset", seconds=inf):
+    world.network.outages.append(Outage(now(), now() + seconds, fault, action))
+
+
+def recovery(world):
+    world.network.outages.clear()
+
+
+def submit(world, name="job", image=ENDLESS_IMAGE, **attributes):
+    job = Job(name, image, **attributes)
+    world.schedd.submit(job)
+    return job
+
+
+def alive(world):
+    return [thing.id for thing in world.cloud.alive()]
+
+
+async def until(condition, seconds=3600):
+    latest = now() + seconds
+    while not condition():
+        assert now() < latest, "it never happened"
+        await asyncio.sleep(1)
+
+
+class Gahp(Process):
+    """A server with no grid manager: the story itself asks."""
+
+    def start(self, token, image=ENDLESS_IMAGE, key=None):
+        return self.request("EC2_VM_START", image, key, *[None] * 6, token, *[None] * 7)
+
+    def start_spot(self, token, price):
+        nothing = [None] * 7
+        return self.request(
+            "EC2_VM_START_SPOT", ENDLESS_IMAGE, price, *nothing, token, *nothing[3:]
+        )
+
+    async def launched(self, token, **arguments):
+        status, instance = await self.start(token, **arguments)
+        assert status == "0"
+        return instance
+
+    async def listing(self, *condition):
+        """By id: state, token, key and reason. None if it is withheld."""
+        return _rows(await self.request("EC2_VM_STATUS_ALL", *condition), 8)
+
+    async def spot_listing(self):
+        """By id: state, launch group, instance and status. None if it is withheld."""
+        return _rows(await self.request("EC2_VM_STATUS_ALL_SPOT"), 5)
+
+
+def _rows(result, width):
+    if result[:2] == ["1", "E_PROMISE_OPEN"]:
+        return None
+    assert result[0] == "0", result
+    return {result[at]: result[at + 1 : at + 5] for at in range(1, len(result), width)}

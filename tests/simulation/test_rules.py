@@ -1,0 +1,215 @@
+"""The nine rules of docs/grid-manager.md, each asked of the server directly."""
+
+import asyncio
+
+import pytest
+
+from ec2gahp.model import Peer
+from tests.simulation.cloud import BRIEF_IMAGE, BY_THE_MARKET, LOW_PRICE, now
+from tests.simulation.network import PASSING_FAULTS
+from tests.simulation.stories import Gahp, alive, outage, story, until
+
+
+def hide(world, thing, seconds):
+    """EC2 denies that it knows the thing."""
+    {**world.cloud.machines, **world.cloud.bids}[thing].born = now() + seconds
+
+
+@pytest.mark.parametrize("fault", PASSING_FAULTS)
+@story()
+async def test_rule_1_a_fault_is_retried_under_one_token(world, fault):
+    world.network.fail_next("RunInstances", fault)
+    assert [await Gahp(world).launched("token")] == alive(world)
+
+
+@pytest.mark.parametrize("fault", ["hang", "refused", "throttle"])
+@story(call_timeout=100)
+async def test_rule_1_the_answer_comes_before_the_call_time_out(world, fault):
+    outage(world, fault=fault)
+    assert (await Gahp(world).request("EC2_VM_STATUS_ALL"))[0] == "1"
+    assert 70 < now() < 90
+
+
+@pytest.mark.parametrize(
+    ("fault", "code"), [("refused", "InstanceLimitExceeded"), ("reset", "NEED_CHECK_VM_START")]
+)
+@story()
+async def test_rule_2_start_gives_its_place_back_after_a_minute(world, fault, code):
+    outage(world, fault=fault)
+    assert (await Gahp(world).start("token"))[:2] == ["1", code]
+    assert 55 < now() < 75
+
+
+@story()
+async def test_rule_2_start_gives_its_place_back_at_once_without_capacity(world):
+    world.habits.capacity = 0
+    assert (await Gahp(world).start("token"))[:2] == ["1", "InstanceLimitExceeded"]
+    assert now() < 5
+
+
+@story()
+async def test_rule_2_throttling_is_no_fault(world):
+    outage(world, fault="throttle", seconds=300)
+    assert [await Gahp(world).launched("token")] == alive(world)
+
+
+@story()
+async def test_rule_2_a_token_whose_instance_has_ended_never_launches_anew(world):
+    gahp = Gahp(world)
+    outage(world, fault="lost reset", seconds=100)
+    await gahp.start("token", BRIEF_IMAGE)
+    await asyncio.sleep(600)
+    assert [await gahp.launched("token", image=BRIEF_IMAGE)] == list(world.cloud.machines)
+
+
+@story()
+async def test_rule_3_a_stop_outlives_an_outage_and_a_kill(world):
+    gahp = Gahp(world)
+    instance = await gahp.launched("token")
+    outage(world, seconds=7200)
+    assert await gahp.request("EC2_VM_STOP", instance) == ["0"]
+    assert now() < 15
+    gahp.kill()
+    Gahp(world)
+    await until(lambda: not alive(world), 7300)
+
+
+@story()
+async def test_rule_3_not_found_means_not_yet(world):
+    gahp = Gahp(world)
+    instance = await gahp.launched("token")
+    hide(world, instance, 200)
+    assert await gahp.request("EC2_VM_STOP", instance) == ["0"]
+    await until(lambda: not alive(world), 220)
+
+
+@story()
+async def test_rule_3_no_stop_is_acknowledged_that_could_be_forgotten(world):
+    gahp = Gahp(world)
+    instance = await gahp.launched("token")
+    world.disk_works = False
+    outage(world, seconds=100)
+    assert await gahp.request("EC2_VM_STOP", instance) == ["0"]
+    assert not alive(world)
+
+
+@story()
+async def test_rule_3_a_person_hears_the_plain_outcome(world):
+    gahp = Gahp(world, peer=Peer.PERSON)
+    instance = await gahp.launched("token")
+    outage(world)
+    assert (await gahp.request("EC2_VM_STOP", instance))[:2] == ["1", "E_CURL_IO"]
+
+
+@story()
+async def test_rule_4_what_ec2_omits_is_added_for_five_minutes_even_after_a_kill(world):
+    gahp = Gahp(world)
+    instance = await gahp.launched("token")
+    hide(world, instance, 9999)
+    gahp.kill()
+    gahp = Gahp(world)
+    assert await gahp.listing() == {instance: ["pending", "token", "NULL", "NULL"]}
+    assert await gahp.listing("client-token", "token") == {}
+    await asyncio.sleep(280)
+    assert instance in await gahp.listing()
+    await asyncio.sleep(30)
+    assert await gahp.listing() == {}
+
+
+@story()
+async def test_rule_4_an_instance_that_a_spot_row_named_is_added(world):
+    gahp = Gahp(world)
+    _, request = await gahp.start_spot("token", "1")
+    await until(lambda: world.cloud.machines)
+    instance = (await gahp.spot_listing())[request][2]
+    hide(world, instance, 200)
+    assert (await gahp.listing())[instance][0] == "pending"
+
+
+@story()
+async def test_rule_5_an_owed_stop_withholds_listings_for_five_minutes_at_a_time(world):
+    gahp = Gahp(world)
+    instance = await gahp.launched("token")
+    outage(world, "TerminateInstances")
+    await gahp.request("EC2_VM_STOP", instance)
+    assert await gahp.listing() is None
+    await asyncio.sleep(301)
+    assert (await gahp.listing())[instance][0] == "cancelling"
+    assert await gahp.listing() is None
+
+
+@story()
+async def test_rule_5_each_doubtful_launch_gets_its_own_five_minutes(world):
+    gahp = Gahp(world)
+    outage(world, "RunInstances")
+    await gahp.start("early")
+    assert await gahp.listing() is None
+    await asyncio.sleep(240)
+    await gahp.start("late")
+    await asyncio.sleep(10)
+    assert await gahp.listing() is None
+    await asyncio.sleep(300)
+    assert await gahp.listing() == {}
+
+
+@story()
+async def test_rule_5_endless_doubts_cannot_blind_every_job(world):
+    gahp = Gahp(world)
+    outage(world, "RunInstances")
+    await gahp.start("token")
+    while await gahp.listing() is None:
+        await gahp.start("token")
+        assert now() < 1100
+
+
+@story()
+async def test_rule_6_a_401_is_reported_once_it_is_confirmed(world):
+    gahp = Gahp(world)
+    world.network.fail_next("DescribeKeyPairs", *["401"] * 5)
+    assert await gahp.request("EC2_VM_SERVER_TYPE") == ["0", "Amazon"]
+    outage(world, fault="401")
+    assert "(401)" in (await gahp.request("EC2_VM_SERVER_TYPE"))[1]
+    assert now() < 40
+
+
+@story()
+async def test_rule_7_spot_requests_and_key_pairs_fail_late_and_marked(world):
+    gahp = Gahp(world)
+    outage(world)
+    creation = gahp.request("EC2_VM_CREATE_KEYPAIR", "key", "/key")
+    results = await asyncio.gather(creation, gahp.start_spot("token", "1"))
+    assert [message.split()[0] for _, _, message in results] == ["[transient]"] * 2
+    assert 470 < now() < 500
+
+
+@story()
+async def test_rule_8_a_token_gets_a_new_request_only_after_a_confirmed_end(world):
+    gahp = Gahp(world)
+    _, first = await gahp.start_spot("token", LOW_PRICE)
+    assert await gahp.start_spot("token", LOW_PRICE) == ["0", first]
+    outage(world, "CancelSpot", seconds=100)
+    assert await gahp.request("EC2_VM_STOP_SPOT", first) == ["0"]
+    _, second = await gahp.start_spot("token", LOW_PRICE)
+    assert alive(world) == [second]
+    rows = await gahp.spot_listing()
+    assert (rows[first][:2], rows[second][:2]) == (["cancelled", "-"], ["open", "token"])
+
+
+@story()
+async def test_rule_9_a_reason_comes_with_the_end_and_in_words_that_hold_no_job(world):
+    gahp = Gahp(world)
+    machine = world.cloud.machines[await gahp.launched("token")]
+    machine.stops, machine.reason, machine.shutdown_seconds = now(), BY_THE_MARKET, 30
+    assert (await gahp.listing())[machine.id] == ["shutting-down", "token", "NULL", "NULL"]
+    await asyncio.sleep(30)
+    assert (await gahp.listing())[machine.id][3] == "Server.SpotInstanceTermination"
+
+
+@story()
+async def test_where_tokens_are_ignored_a_lost_reply_is_looked_for(world):
+    world.habits.honours_tokens, world.habits.lag = False, 10
+    world.cloud.create_pair("key")
+    await asyncio.sleep(10)
+    outage(world, "RunInstances", "lost reset", seconds=3)
+    instance = await Gahp(world).launched("token", key="key")
+    assert alive(world) == [instance]

@@ -1,0 +1,61 @@
+"""The seeds, and proof that they can fail. `scripts/simulate --seed N` tells a seed's story."""
+
+from collections import Counter
+
+import pytest
+
+from ec2gahp.commands import listings, stopper
+from ec2gahp.ledger import merge
+from tests.simulation.seeds import run_seed
+
+SEEDS, SEEDS_A_TEST = 300, 25
+
+
+@pytest.mark.parametrize("first", range(0, SEEDS, SEEDS_A_TEST))
+def test_every_promise_is_kept(first):
+    worlds = {seed: run_seed(seed) for seed in range(first, first + SEEDS_A_TEST)}
+    assert [f"seed {seed}: {f}" for seed, world in worlds.items() for f in world.findings] == []
+    totals = sum((Counter(world.tally()) for world in worlds.values()), Counter())
+    assert all(totals[name] for name in ("instances", "spot requests", "faults", "kills"))
+    assert sum(len(world.limits_met) for world in worlds.values()) < totals["jobs"] / 10
+
+
+def test_a_seed_always_tells_the_same_story():
+    def story():
+        lines = []
+        run_seed(1, lambda *line: lines.append(line))
+        return lines
+
+    assert story() == story()
+
+
+def assert_some_seed_finds(*kinds):
+    missing = set(kinds)
+    for seed in range(SEEDS):
+        missing -= {finding.kind for finding in run_seed(seed).findings}
+        if not missing:
+            return
+    pytest.fail(f"no seed found: {missing}")
+
+
+def test_without_rule_3_jobs_are_held_and_instances_run_on(monkeypatch):
+    async def never(*_):
+        return False
+
+    monkeypatch.setattr(stopper, "_acknowledge", never)
+    assert_some_seed_finds("runs while held")
+
+
+def test_without_rule_4_jobs_complete_and_instances_leak(monkeypatch):
+    monkeypatch.setattr(merge, "_add_omitted", lambda *_: None)
+    assert_some_seed_finds("completed alive", "leak")
+
+
+def test_without_rule_5_instances_leak(monkeypatch):
+    monkeypatch.setattr(listings, "_withhold", lambda *_: None)
+    assert_some_seed_finds("leak")
+
+
+def test_rows_of_stopped_instances_reach_freed_jobs(monkeypatch):
+    monkeypatch.setattr(listings, "_leave_out_stopped", lambda *_: None)
+    assert_some_seed_finds("freed job")
