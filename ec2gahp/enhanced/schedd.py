@@ -40,7 +40,8 @@ def hold_request(job_id: str, reason: str, attempts: int) -> dict[str, Value]:
     current = read(job_id)
     return {
         "EC2HoldAt": current.integer("NumHolds") if current else 0,
-        "EC2HoldReason": one_line(f"EC2 Enhanced: {reason}"),
+        # The schedd drops the whole of a policy's reason that has a double quote in it.
+        "EC2HoldReason": one_line(f"EC2 Enhanced: {reason}").replace('"', "'"),
         "EC2AttemptsAtHold": attempts,  # a release grants a fresh set of attempts
     }
 

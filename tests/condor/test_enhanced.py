@@ -6,11 +6,13 @@ import os
 import random
 import re
 import signal
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from tests.condor.lab import CHECKOUT
 from tests.condor.pool import OUR_SERVER, Status
 from tests.condor.userlog import Code
 
@@ -18,6 +20,7 @@ pytestmark = pytest.mark.timeout(600)
 
 BUCKET = "jobs"
 PATIENCE = 300
+TIMERS = ("JOB_ROUTER_POLLING_PERIOD = 2", "MASTER_BACKOFF_CEILING = 1")
 
 
 class Site:
@@ -40,8 +43,22 @@ class Site:
         ).stdout
 
     def start(self, before=""):
-        timers = {"JOB_ROUTER_POLLING_PERIOD": 2, "MASTER_BACKOFF_CEILING": 1}
-        self.pool.start(before, self.configuration, **timers)
+        self.pool.start(before, self.configuration, *TIMERS)
+
+    def start_as_root(self):
+        """As installed pools are: the daemons switch users, and the spool changes hands."""
+        pool = self.pool
+        folders = [pool.folder / name for name in ("log", "spool", "execute", "lock", "run")]
+        subprocess.run(["install", "-d", "-o", "condor", *folders], check=True)
+        subprocess.run(["install", "-d", "-m", "1777", pool.folder / "tmp"], check=True)
+        lines = (
+            *(f"ALLOW_{level} = *" for level in ("WRITE", "DAEMON")),
+            f"EC2_GAHP = {OUR_SERVER}",
+            f"EC2_GAHP_LOG = {pool.home}/EC2GahpLog",
+            f"EC2_GAHP_STATE_DIR = {pool.home}/state",
+        )
+        command = [CHECKOUT / "scripts/personal-condor", pool.folder, *lines, *TIMERS]
+        subprocess.run([*command, self.configuration], env=pool.environment, check=True)
 
     def submit(self, name, script, options=(), **commands):
         """The job has a folder of its own, and notes each of its runs."""
@@ -179,7 +196,7 @@ def test_files_and_figures_come_home(site):
 
 def test_a_spooled_job_delivers_to_the_spool(site):
     pool = site.pool
-    site.start()
+    site.start_as_root()
     pool.run("mkdir", "-p", "listed/logs")
     pool.write("listed/in", "sent\n")
     script = "mkdir -p d; cat in >d/deep; echo new >made; echo x >'é 2'; echo said"
@@ -218,7 +235,7 @@ def test_a_failed_delivery_is_held_and_a_release_delivers_without_a_run(site):
     pool.run("rm", "-r", logs)
     for times in (1, 2):
         ad = site.held(job, times)
-        assert f"cannot write {pool.home}/{logs}/out: No such file" in ad["HoldReason"]
+        assert f"cannot write {pool.home}/job/l'o\\'g é/out: No such file" in ad["HoldReason"]
         assert (ad["EC2JobSuccessful"], ad["EC2RunAttempts"]) == (True, 1)
         assert [key.rpartition("/")[2] for key in site.leftovers()] == ["outputs", "report"]
         assert not pool.events(Code.TERMINATED)
@@ -267,6 +284,7 @@ JOB_ROUTER_ROUTE_NAMES = Other
 JOB_ROUTER_ROUTE_Other @=end
   UNIVERSE scheduler
   REQUIREMENTS WantOther =?= true
+  SET Requirements true
 @end
 """
 
@@ -294,7 +312,9 @@ def test_removing_or_holding_leaves_nothing_and_other_routes_work(site):
 def test_jobs_that_cannot_run_are_held_with_the_reason(site):
     pool = site.pool
     site.add_route("--route", "Broken", "--ami", "ami-00000000")
-    site.start()
+    site.start(
+        "SUBMIT_REQUIREMENT_NAMES = X\nSUBMIT_REQUIREMENT_X = JobUniverse != 9 || JobPrio == 0"
+    )
     pool.run("mkdir", "lost")
     pool.write("lost/input", "")
     cases = {
@@ -302,6 +322,7 @@ def test_jobs_that_cannot_run_are_held_with_the_reason(site):
         "shares no file system": {"should_transfer_files": "NO"},
         "EC2Route must be one of: default, Broken": {"+EC2Route": '"Missing"'},
         "a job with a HookKeyword": {"+HookKeyword": '"OTHER"'},
+        "could not submit the routed job": {"priority": 1},
         "only vanilla jobs": {"universe": "parallel", "machine_count": 1},
     }
     jobs = {reason: site.submit("job", "true", **commands) for reason, commands in cases.items()}

@@ -102,7 +102,7 @@ class Bench:
             return False
         cluster = int(self.routed_id.removesuffix(".0")) + 1
         self.routed_id = f"{cluster}.0"
-        ids = {"ClusterId": cluster, "ProcId": 0, "RoutedFromJobId": SOURCE, "JobStatus": 1}
+        ids = {"ClusterId": cluster, "ProcId": 0, "GlobalJobId": self.routed_id, "JobStatus": 1}
         self.edit(self.routed_id, printed, **ids)
         self.edit(SOURCE, EC2RunAttempts=self.routed.integer("EC2RunAttempts"))
         return True

@@ -16,6 +16,7 @@ from ec2gahp.enhanced.hooks.finalize import DELIVERED
 from ec2gahp.failures import Failure, describe
 
 RETRY_SECONDS = 30
+MAX_REFUSALS = 5
 PATIENCE_SECONDS = 3600  # of outage, before leftovers are left to the bucket's expiry rule
 
 
@@ -35,6 +36,8 @@ def run(text: str, folder: str) -> str:
             _stop_instance(routed)
             raise
         print(f"ec2gahp cleanup: leaving leftovers: {describe(error)}", file=sys.stderr)
+    if "GlobalJobId" not in routed and source.integer("JobStatus") == IDLE:
+        _count_refusal(source)
     # Until it knows the instance, the grid manager may need the user data to find it.
     if routed.string("EC2InstanceName"):
         attempt.remove_private_folder(Path(routed.string("EC2UserDataFile")).parent)
@@ -60,6 +63,16 @@ def _rescue(source: Ad, routed: Ad) -> Ad:
         changes["EC2Verdict"] = current.string("EC2Verdict")  # the result itself may be gone
     schedd.edit(source.job_id, changes)
     return source.plus(changes)
+
+
+def _count_refusal(source: Ad) -> None:
+    """The routed job never reached the queue, so the bound on attempts misses it."""
+    refusals = source.integer("EC2Refusals") + 1
+    changes: dict[str, Value] = {"EC2Refusals": refusals}
+    if refusals % MAX_REFUSALS == 0:
+        reason = "the router could not submit the routed job; JobRouterLog says why"
+        changes |= schedd.hold_request(source.job_id, reason, source.integer("EC2RunAttempts"))
+    schedd.edit(source.job_id, changes)
 
 
 def _stop_instance(routed: Ad) -> None:

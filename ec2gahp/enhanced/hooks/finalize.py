@@ -52,13 +52,17 @@ def run(text: str, folder: str) -> str:
 async def _settle(source: Ad, routed: Ad) -> Verdict:
     async with store.connect(Attempt.of(routed), RETRY_SECONDS) as remote:
         # The source has one only where cleanup rescued a delivery that the router never heard of.
-        stored = routed.string("EC2Verdict") or source.string("EC2Verdict")
+        stored = (source if _is_rescued(source, routed) else routed).string("EC2Verdict")
         verdict: Verdict = json.loads(stored) if stored else await _judge(remote, source, routed)
         if _record(routed, verdict) and verdict["EC2Outcome"] == DELIVERED:
             # A router that dies after this hook never runs cleanup.
             with contextlib.suppress(Failure):
                 await remote.hurried().sweep()
     return verdict
+
+
+def _is_rescued(source: Ad, routed: Ad) -> bool:
+    return "EC2Verdict" in source and source.string("EC2KeptResult") == routed.string("EC2Attempt")
 
 
 def _record(routed: Ad, verdict: Verdict) -> bool:

@@ -55,6 +55,7 @@ def _routed_ad(source: Ad, route: Route) -> dict[str, Value]:
     common: dict[str, Value] = {
         "MyType": "Job",
         "Owner": source.string("Owner"),
+        "RoutedFromJobId": source.job_id,  # the router adds it too late for some cleanups
         "Iwd": "/",
         **dict.fromkeys(("In", "Out", "Err"), "/dev/null"),
         "Requirements": True,
