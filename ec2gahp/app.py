@@ -8,8 +8,8 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import NoReturn
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
 
 import structlog
 
@@ -26,15 +26,18 @@ from ec2gahp.ledger.store import SqliteStore, Store
 from ec2gahp.logs import Log, discard_logs
 from ec2gahp.model import Peer
 from ec2gahp.runtime import Runtime
-from ec2gahp.server import Server
+from ec2gahp.server import REQUEST_ID, Server
 from ec2gahp.settings import Settings
 from ec2gahp.stdio import Stdio
+from ec2gahp.transcript import world
+from ec2gahp.transcript.recorder import Tap
+from ec2gahp.transcript.turns import NO_REQUEST
 
 _ANNEX_LOG = "Ec2GahpAnnexLog"
 _PERSON_CONFIRMATIONS = 3  # somebody is waiting at a terminal, and no job will be held
 _THREADS = 32  # so that a few stuck reads or look-ups starve nothing
 _SWITCH_SECONDS = 0.001  # a thread that parses must not keep the loop waiting
-_EXIT_STEP_SECONDS = 0.25  # for each of the ledger, the output and the log
+_EXIT_STEP_SECONDS = 0.25  # for each of the ledger, the output, the transcript and the log
 
 log = structlog.get_logger()
 
@@ -55,6 +58,17 @@ async def start_services(
         await services.ledger.sync()
         stopper.resume_debts(services)
     return services
+
+
+async def start_in_turns(peer: Peer, settings: Settings, runtime: Runtime, *world: Any) -> Services:
+    """The same for a recording or a replay, where the start has a turn like everything else."""
+
+    def start() -> None:
+        pass
+
+    REQUEST_ID.set(NO_REQUEST)
+    await runtime.offload(start)
+    return await start_services(peer, settings, runtime, *world)
 
 
 @dataclass(frozen=True)
@@ -94,28 +108,33 @@ async def _serve(flags: Mapping[str, str], output: int) -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         loop.add_signal_handler(number, stdio.closed.set)
     sink = Log(_log_path(flags), logging.DEBUG if _wants_detail(flags) else logging.INFO)
-    starting = asyncio.create_task(_start(_peer(flags), sink))
+    tap = Tap(stdio.write)
+    starting = asyncio.create_task(_start(_peer(flags), sink, tap))
     explains = os.isatty(0) and _log_path(flags) is not None  # else the log does, on stderr
-    server = Server(starting, stdio.write, _explain if explains else None)
+    server = Server(starting, tap.write, _explain if explains else None)
 
     def feed(data: bytes) -> None:
         server.feed(data)
         if server.has_quit:
             stdio.closed.set()
 
-    stdio.read_into(feed)
+    stdio.read_into(lambda data: tap.feed(data, feed))
     await stdio.closed.wait()
+    await tap.end()
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_EXIT_STEP_SECONDS):
             await (await starting).ledger.flush()
     stdio.finish(_EXIT_STEP_SECONDS)
+    tap.close(_EXIT_STEP_SECONDS)
     sink.close(_EXIT_STEP_SECONDS)
     os._exit(0)  # what matters is on disk, and a stuck thread must not keep us
 
 
-async def _start(peer: Peer, sink: Log) -> Services:
+async def _start(peer: Peer, sink: Log, tap: Tap) -> Services:
     runtime, files = Runtime(), Files()
     settings = await runtime.offload(knobs.load)
+    if peer is Peer.ANNEX:
+        settings = replace(settings, call_timeout=settings.annex_call_timeout)
     sink.start(settings)
     log.info("started", version=__version__, peer=peer.value, state_dir=settings.state_dir)
     for problem in settings.problems:
@@ -123,6 +142,11 @@ async def _start(peer: Peer, sink: Log) -> Services:
     transport = SdkTransport(settings, runtime, files)
     transport.warm_up("ec2")
     store = SqliteStore(settings.state_dir)
+    if recorder := tap.decide(peer, settings):
+        return await start_in_turns(
+            *(peer, settings, world.RecordedRuntime(recorder), world.RecordedFiles()),
+            *(world.RecordedTransport(recorder, transport), world.RecordedStore(store)),
+        )
     return await start_services(peer, settings, runtime, files, transport, store)
 
 

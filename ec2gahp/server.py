@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import astuple
 
 import structlog
@@ -12,6 +13,9 @@ from ec2gahp.commands.context import Services
 from ec2gahp.commands.dispatch import execute
 from ec2gahp.commands.table import COMMANDS
 from ec2gahp.wire.session import Rejected, Request, Session
+
+# Whose work a task does, and so do the tasks that it starts. Transcripts go by it.
+REQUEST_ID: ContextVar[int | None] = ContextVar("request_id", default=None)
 
 log = structlog.get_logger()
 
@@ -46,10 +50,13 @@ class Server:
                 task.add_done_callback(self._requests.discard)
         self._flush()
 
-    async def _work(self, request: Request[Command]) -> None:
-        result = await execute(await self._services, request)
-        self._session.finish(request.id, result)
+    def finish(self, request_id: int, result: bytes) -> None:
+        self._session.finish(request_id, result)
         self._flush()
+
+    async def _work(self, request: Request[Command]) -> None:
+        REQUEST_ID.set(request.id)
+        self.finish(request.id, await execute(await self._services, request))
 
     def _flush(self) -> None:
         if data := self._session.drain():

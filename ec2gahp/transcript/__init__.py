@@ -1,0 +1,1 @@
+"""Transcripts: their format, their redaction, and their recording. tools/replay runs them."""

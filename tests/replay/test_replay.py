@@ -1,0 +1,146 @@
+"""The golden transcripts pass, survive harmless changes, and fail when they should."""
+
+import codecs
+import random
+import re
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ec2gahp.commands.table import COMMANDS
+from ec2gahp.ledger.ledger import Ledger
+from ec2gahp.tools.replay.script import Script
+from ec2gahp.transcript import lines
+from tests.replay.recordings import GOLDEN, command, differences, report_of, without_hints
+
+ALL = sorted(GOLDEN.glob("*.transcript"))
+FROZEN = GOLDEN / "version-1.transcript"
+each_golden = pytest.mark.parametrize("path", ALL, ids=lambda path: path.stem)
+
+
+def edited(tmp_path, pattern, replacement):
+    text, count = re.subn(pattern, replacement, FROZEN.read_text(), count=1, flags=re.MULTILINE)
+    assert count
+    (tmp_path / "edited").write_text(text)
+    return tmp_path / "edited"
+
+
+@each_golden
+def test_a_golden_transcript_replays(path):
+    report = report_of(path.read_bytes())
+    assert differences(report) == []
+    assert report.results > 0
+    assert "\n# Origin: " in path.read_text()
+
+
+def test_the_golden_transcripts_hold_every_command():
+    scripts = [Script(path.read_bytes()) for path in ALL]
+    assert set(COMMANDS) <= {x.command for script in scripts for x in script.exchanges.values()}
+
+
+@each_golden
+@pytest.mark.parametrize("factor", [0.3, 3])
+def test_other_pauses_windows_and_commits_are_no_difference(path, factor, monkeypatch):
+    from ec2gahp.aws import batch, retry
+
+    for module, name in ((retry, "_FIRST_PAUSE"), (batch, "_QUIET"), (batch, "_LONGEST")):
+        monkeypatch.setattr(module, name, getattr(module, name) * factor)
+
+    async def sync_twice(ledger, sync=Ledger.sync):
+        await sync(ledger)
+        return await sync(ledger)
+
+    monkeypatch.setattr(Ledger, "sync", sync_twice)
+    assert differences(report_of(path.read_bytes())) == []
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "expected"),
+    [
+        (r"(< 2 0) i-", r"\1 x-", ["a result differs", "  -2 0 x-", "  +2 0 i-"]),
+        (r"<instanceId>i-", "<instanceId>x-", ["a result differs", "  +2 0 x-"]),
+        (r"^.* < 2 0 .*\n", "", ["the answer to RESULTS differs", "  -S 1", "  +S 0"]),
+        (r"< E$", "< S", ["  -S", "  +E"]),
+        (
+            r'"ImageId": "ami-',
+            '"ImageId": "xxx-',
+            ["request 2 makes another call", '-  ImageId = "xxx-', '+  ImageId = "ami-'],
+        ),
+        (r"(EC2_VM_START .*) ami-", r"\1 xxx-", ['+  ImageId = "xxx-']),
+        (r"TerminateInstances \{", "StopInstances {", ["-StopInstances", "+TerminateInstances"]),
+        (r"^.* call 1 1 .*\n(?s:(.*?))^.* reply 1 1 .*\n", r"\1", ["1 makes a further call"]),
+        (r"(reply 2 \d+) 500(.*?)InternalError", r"\1 400\2Blocked", ["request 2 does not make this call", "-RunInstances"]),
+        (r'(file \d+ write \{"path": ")', r"\1/other", ["makes"]),
+    ],
+)
+def test_a_difference_is_shown(tmp_path, pattern, replacement, expected):
+    done = command(FROZEN, edited(tmp_path, pattern, replacement))
+    assert (done.returncode, done.stderr) == (1, "")
+    assert done.stdout.startswith(f"{FROZEN}: ok")
+    assert re.search(r"edited:\d+: ", done.stdout)
+    assert [text for text in expected if text not in done.stdout] == [], done.stdout
+
+
+def test_a_private_key_that_is_not_saved_is_a_difference(monkeypatch):
+    async def forget(*_):
+        pass
+
+    monkeypatch.setattr(COMMANDS["EC2_VM_CREATE_KEYPAIR"], "_save", forget)
+    [difference] = report_of(FROZEN.read_bytes()).differences
+    assert "does not write this file" in difference.what
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "cause"),
+    [
+        ("transcript 1", "transcript 2", "line 1: its format 2 is from a later release"),
+        (r"\A.*", "hello", "line 1: it is no transcript"),
+        ('"peer": "[^"]*"', '"peer": 7', "this 'server' is bad"),
+        (r'"call_timeout": \d+', '"call_timeout": "x"', "this 'server' is bad"),
+        (r" reply 1 1 ", " reply 1 99 ", "there is no 'call 1 99'"),
+        (r'\{"url"', "{url", "its JSON is invalid"),
+        (r"^\S+ > RESULTS", "RESULTS", "does not start with a time"),
+        (r'"kind": "transient"', '"kind": "odd"', "this 'fault' is bad"),
+    ],
+)
+def test_an_unreadable_file_is_wrong_use(tmp_path, pattern, replacement, cause):
+    done = command(edited(tmp_path, pattern, replacement), tmp_path / "missing", FROZEN)
+    assert done.returncode == 2
+    assert cause in done.stderr
+    assert "missing: No such file" in done.stderr
+    assert done.stdout.startswith(f"{FROZEN}: ok")
+
+
+SAVED_AGAIN = {
+    "crlf": lambda data: data.replace(b"\n", b"\r\n"),
+    "bom": lambda data: codecs.BOM_UTF8 + data,
+    "utf-16": lambda data: data.decode().encode("utf-16"),
+    "comments": lambda data: b"# first\n" + data.replace(b"\n", b"\n\n  # why \xff\n"),
+    "trailing spaces": lambda data: data.replace(b"\n", b" \t\n"),
+    "no last newline": lambda data: data.rstrip(),
+    "no hints": without_hints,
+}
+
+
+@pytest.mark.parametrize("change", SAVED_AGAIN)
+def test_a_file_may_be_saved_again(change):
+    original, changed = map(report_of, (data := FROZEN.read_bytes(), SAVED_AGAIN[change](data)))
+    assert differences(changed) == []
+    assert (changed.results, changed.calls) == (original.results, original.calls)
+
+
+def test_a_file_may_be_cut_anywhere():
+    data = FROZEN.read_bytes()
+    start = data.index(b"\n", data.index(b" server {")) + 1
+    line_ends = [found.end() for found in re.finditer(b"\n", data) if found.end() >= start]
+    for size in line_ends + random.Random(0).sample(range(start, len(data)), 100):
+        for ending in (b"", b"\n", b"\0" * 9):
+            assert differences(report_of(data[:size] + ending)) == [], (size, ending)
+
+
+@given(st.binary() | st.text().map(str.encode), st.sampled_from([lines.INPUT, "reply"]))
+def test_any_bytes_survive_the_format(text, kind):
+    words, facts = (("1", "2", "200"), {"a": "b"}) if kind == "reply" else ((), {})
+    event = lines.Event(1.5, kind, words, facts, text, line=2)
+    assert list(lines.parse(lines.TITLE + lines.render(event))) == [event]
