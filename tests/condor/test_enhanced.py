@@ -20,7 +20,11 @@ pytestmark = pytest.mark.timeout(600)
 
 BUCKET = "jobs"
 PATIENCE = 300
-TIMERS = ("JOB_ROUTER_POLLING_PERIOD = 2", "MASTER_BACKOFF_CEILING = 1")
+KNOBS = (
+    "JOB_ROUTER_POLLING_PERIOD = 2",
+    "MASTER_BACKOFF_CEILING = 1",
+    'JOB_ROUTER_ENVIRONMENT = "TMPDIR=$(TMP_DIR)"',
+)
 
 
 class Site:
@@ -43,7 +47,7 @@ class Site:
         ).stdout
 
     def start(self, before=""):
-        self.pool.start(before, self.configuration, *TIMERS)
+        self.pool.start(before, self.configuration, *KNOBS)
 
     def start_as_root(self):
         """As installed pools are: the daemons switch users, and the spool changes hands."""
@@ -57,7 +61,7 @@ class Site:
             f"EC2_GAHP_LOG = {pool.home}/EC2GahpLog",
             f"EC2_GAHP_STATE_DIR = {pool.home}/state",
         )
-        command = [CHECKOUT / "scripts/personal-condor", pool.folder, *lines, *TIMERS]
+        command = [CHECKOUT / "scripts/personal-condor", pool.folder, *lines, *KNOBS]
         subprocess.run([*command, self.configuration], env=pool.environment, check=True)
 
     def submit(self, name, script, options=(), **commands):
