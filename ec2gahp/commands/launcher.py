@@ -36,16 +36,23 @@ async def launch(context: Context, order: Order) -> list[str]:
     async with context.desk.alone_on(launch_name(order.token, spot=False)):
         await ledger.sync()
         try:
-            ids = await _recall(context, order) or await _launch(context, order)
-        except Failure as failure:
-            # A listing may have found the instance meanwhile.
-            known = context.book.launch(order.token)
-            if not (failure.passing and known and known.instance and order.count == 1):
-                raise
-            ids = [known.instance]
+            ids = await _recall_or_launch(context, order)
+            if (record := context.book.launch(order.token)) and record.unheard:
+                context.book.put(replace(record, unheard=False))
+            return ids
         finally:
             await ledger.sync()
-        return ids
+
+
+async def _recall_or_launch(context: Context, order: Order) -> list[str]:
+    try:
+        return await _recall(context, order) or await _launch(context, order)
+    except Failure as failure:
+        # A listing may have found the instance meanwhile.
+        known = context.book.launch(order.token)
+        if not (failure.passing and known and known.instance and order.count == 1):
+            raise
+        return [known.instance]
 
 
 async def _recall(context: Context, order: Order) -> list[str]:
@@ -112,7 +119,8 @@ async def _launch_alone(context: Context, params: Params, token: str, count: int
         # Unfiltered: a server that ignores tokens may not know their filter either.
         rows = (await listing.instances(context.errand)).values()
         unique = context.for_grid_manager and record.key is not None
-        by_key = merge.find_instances([replace(record, key_is_unique=unique)], rows)
+        unclaimed = (x for x in rows if (context.book.launch_of(x.id) or record).token == token)
+        by_key = merge.find_instances([replace(record, key_is_unique=unique)], unclaimed)
         return [row for row in rows if row.token == token] or list(by_key.values())
 
     async with launching.written_ahead(context, [record]):

@@ -50,7 +50,7 @@ class StatusAll(Command):
             await context.services.ledger.sync()
             rows = await errand.offload(merge.with_own_tokens, shown, context.book.all(Launch))
             return await errand.offload(_encode, rows.values(), present)
-        shown = await listing.instances(errand)
+        shown = await listing.instances(errand, earlier=desk.instances.live)
         await context.services.ledger.sync()
         async with desk.reporting:
             known = _knowledge(context, asked)
@@ -59,7 +59,7 @@ class StatusAll(Command):
             _accept(context, merged, self.NAME, asked)
             if context.for_grid_manager:
                 _show_as(_STOPPING, merged.stopping, merged.rows)
-                _leave_out_stopped(context, merged.rows)
+                _leave_out_abandoned(context, merged.rows)
             return await errand.offload(_encode, merged.rows.values(), present)
 
 
@@ -129,19 +129,27 @@ def _show_as(state: str, ids: Iterable[str], rows: dict[str, Row]) -> None:
             rows[name] = rows[name]._replace(state=state)
 
 
-def _leave_out_stopped(context: Context, rows: dict[str, Instance]) -> None:
-    """After a hold, the grid manager keeps a pointer from the stopped instance to the freed job,
+def _leave_out_abandoned(context: Context, rows: dict[str, Instance]) -> None:
+    """After a hold, the grid manager keeps a pointer from the ended instance to the freed job,
     and follows it whenever a row names that instance. It takes no row for an end, too."""
+    book = context.book
     # Elsewhere, it does not believe `shutting-down`.
     gone = GOING if context.desk.server_type == "Amazon" else ("terminated",)
-    for stop in context.book.all(Stop):
+    for stop in book.all(Stop):
         if stop.spot or stop.owed or stop.called_off:
             continue
         row = rows.get(stop.id)
         if stop.told or row is None or row.state in gone:
             rows.pop(stop.id, None)
             if not stop.told:
-                context.book.put(replace(stop, told=True))
+                book.put(replace(stop, told=True))
+    # A held job that first hears of its instance as ended sends no STOP. Any other sends START.
+    for launch in book.all(Launch):
+        if launch.unheard and (row := rows.get(launch.instance or "")):
+            if row.state in gone:
+                del rows[row.id]
+            else:
+                book.put(replace(launch, unheard=False))
 
 
 def _note_what_is_told(context: Context, rows: Iterable[SpotRequest]) -> None:

@@ -57,16 +57,18 @@ class Merged(Generic[Row]):
 
 
 def find_instances(launches: Iterable[Launch], rows: Iterable[Instance]) -> dict[str, Instance]:
-    """The instances, by launch name, of launches whose reply we never got."""
+    """The instances, by launch name, of launches whose reply we never got.
+
+    A job keeps its key pair's name from run to run, so `rows` must lack those of earlier runs.
+    """
     wanted = list(launches)
     by_token = {(launch.call_token, launch.index or 0): launch for launch in wanted}
     by_key = {launch.key: launch for launch in wanted if launch.key_is_unique}
     found: dict[str, Instance] = {}
     for row in rows if wanted else ():
-        launch = by_token.get((row.token or "", row.launch_index))
-        # A job keeps its key pair's name from run to run, so only a live instance counts.
-        if launch := launch or (by_key.get(row.key) if row.state not in GOING else None):
-            found.setdefault(launch.name, row)
+        launch = by_token.get((row.token or "", row.launch_index)) or by_key.get(row.key)
+        if launch and (launch.name not in found or found[launch.name].state in GOING):
+            found[launch.name] = row
     return found
 
 
@@ -99,9 +101,11 @@ def merge_instances(
     shown: Mapping[str, Instance], known: Knowledge, memory: Memory[Instance]
 ) -> Merged[Instance]:
     lost = [x for x in known.launches if not x.spot and not x.found and x.doubt_until is not None]
-    found = find_instances(lost, shown.values())
+    claimed = {x.instance for x in known.launches} if lost else ()
+    found = find_instances(lost, (row for row in shown.values() if row.id not in claimed))
     launches = [
-        replace(x, instance=found[x.name].id) if x.name in found else x for x in known.launches
+        replace(x, instance=found[x.name].id, unheard=True) if x.name in found else x
+        for x in known.launches
     ]
     merged = Merged(with_own_tokens(shown, launches))
     expected = dict(memory.live)

@@ -29,6 +29,7 @@ class Launch:
     request: str | None = None
     instance: str | None = None
     state: str = "pending"  # the instance's, as last known
+    unheard: bool = False  # a listing found the instance, and its job has yet to hear of it
     doubt_until: float | None = None  # it may have happened, and EC2 would show it by then
     ended: float | None = None
     changed: float = 0

@@ -3,9 +3,11 @@
 A finding that none of these explains fails its seed. docs/faults.md tells them to users.
 """
 
+from ec2gahp.failures import TRANSIENT_MARK
 from tests.simulation.schedd import MOST_HOLDS
 
 _LONG_OUTAGE = 3600
+_LEAKS = ("leak", "runs while held")
 
 
 def released_while_a_dead_manager_was_stopping_it(world, finding, job):
@@ -19,6 +21,19 @@ def key_pair_never_asked_for(world, finding, job):
     """A grid manager that recovers a spot job goes straight to the request."""
     missing = finding.kind == "held" and job.ad.hold_reason.startswith("InvalidKeyPair.NotFound")
     return missing and job.skipped_key_pair
+
+
+def dropped_while_waiting_for_a_submit_slot(world, finding, job):
+    """A restarted grid manager lets the job go without a word, although its START had worked."""
+    tokens = {world.token_of(m) for m in world.cloud.machines.values() if m.alive} & job.names
+    return finding.kind in _LEAKS and tokens == {job.dropped_for_want_of_a_slot}
+
+
+def held_while_its_spot_request_was_in_doubt(world, finding, job):
+    """START_SPOT ran into its deadline, and a user's hold is not released to look again."""
+    code, reason = job.unrecorded_hold
+    in_doubt = code == "40/17" and reason.startswith(TRANSIENT_MARK)
+    return finding.kind == "runs while held" and in_doubt
 
 
 def releases_used_up(world, finding, job):
@@ -41,6 +56,8 @@ def spot_request_forgotten_by_ec2(world, finding, job):
 LIMITS = (
     released_while_a_dead_manager_was_stopping_it,
     key_pair_never_asked_for,
+    dropped_while_waiting_for_a_submit_slot,
+    held_while_its_spot_request_was_in_doubt,
     releases_used_up,
     spot_request_forgotten_by_ec2,
 )

@@ -10,6 +10,7 @@ import itertools
 
 from ec2gahp.app import start_services
 from ec2gahp.failures import Failure
+from ec2gahp.ledger.records import Launch
 from ec2gahp.ledger.store import SqliteStore, Unavailable
 from ec2gahp.model import Account, Peer
 from ec2gahp.runtime import VirtualRuntime
@@ -138,6 +139,9 @@ class Process:
         if not (lives and self._world.disk_works):
             raise Unavailable("the disk is gone")
         news = self._store.exchange(writes, deletions)
+        for record in writes.values():
+            if isinstance(record, Launch):
+                self._world.meant_for[record.call_token, record.index] = record.token
         if writes:
             self._survives("after a commit")
         return news

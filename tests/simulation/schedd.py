@@ -40,6 +40,8 @@ class Job:
     stopped: set = field(default_factory=set)  # ids for which a stop was asked
     released_mid_stop: set = field(default_factory=set)
     skipped_key_pair: bool = False
+    dropped_for_want_of_a_slot: str | None = None  # its token, if its manager had not asked yet
+    unrecorded_hold: tuple = ("", "")  # why its manager gave up on it while it was held already
     held_at: float = 0
 
     @property
@@ -68,6 +70,7 @@ class Schedd:
     def release(self, job):
         if job in self.queue and job.ad.status == HELD:
             job.ad.status, job.ad.hold_code, job.ad.hold_reason = job.ad.on_release, "", ""
+            job.unrecorded_hold = ("", "")
             self._note(job, "released")
 
     def remove(self, job):

@@ -213,3 +213,16 @@ async def test_where_tokens_are_ignored_a_lost_reply_is_looked_for(world):
     outage(world, "RunInstances", "lost reset", seconds=3)
     instance = await Gahp(world).launched("token", key="key")
     assert alive(world) == [instance]
+
+
+@story()
+async def test_where_tokens_are_ignored_a_key_pair_finds_this_runs_instance_even_if_ended(world):
+    gahp, world.habits.honours_tokens = Gahp(world), False
+    world.cloud.create_pair("key")
+    await gahp.request("EC2_VM_STOP", await gahp.launched("first run", key="key"))
+    outage(world, "RunInstances", "lost reset", seconds=3)
+    outage(world, "DescribeInstances", seconds=600)
+    await gahp.start("second run", BRIEF_IMAGE, "key")
+    await asyncio.sleep(600)
+    instance = await gahp.launched("second run", image=BRIEF_IMAGE, key="key")
+    assert list(world.cloud.machines)[1:] == [instance]

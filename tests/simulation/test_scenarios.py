@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.simulation.cloud import LOW_PRICE
+from tests.simulation.cloud import BRIEF_IMAGE, LOW_PRICE
 from tests.simulation.schedd import HELD, RUNNING
 from tests.simulation.stories import alive, outage, recovery, story, submit, until
 
@@ -28,6 +28,17 @@ async def test_a_held_job_never_hears_of_its_old_instance_again(world, honours_t
     world.schedd.release(job)
     await asyncio.sleep(1800)
     assert sorted(alive(world)) == sorted([job.ad.instance, other.ad.instance])
+
+
+@story()
+async def test_a_held_job_never_hears_of_an_instance_that_ended_unseen(world):
+    await running(submit(world, "other"))
+    outage(world, fault="lost reset", seconds=900)
+    job = submit(world, image=BRIEF_IMAGE)
+    await asyncio.sleep(200)
+    await put_on_hold(world, job)
+    await asyncio.sleep(300)
+    assert [machine.alive for machine in world.things_of(job)] == [False]
 
 
 @pytest.mark.parametrize(("price", "action"), [(None, "Terminate"), (LOW_PRICE, "CancelSpot")])

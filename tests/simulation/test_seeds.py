@@ -57,5 +57,5 @@ def test_without_rule_5_instances_leak(monkeypatch):
 
 
 def test_rows_of_stopped_instances_reach_freed_jobs(monkeypatch):
-    monkeypatch.setattr(listings, "_leave_out_stopped", lambda *_: None)
+    monkeypatch.setattr(listings, "_leave_out_abandoned", lambda *_: None)
     assert_some_seed_finds("freed job")

@@ -141,6 +141,8 @@ class Tracker:
             ad.status, ad.hold_code, ad.hold_reason = HELD, code, reason
             ad.system_holds += 1
             self.job.held_at = now()
+        else:
+            self.job.unrecorded_hold = code, reason
         return self.leave
 
     def _try_again(self, state, code):
@@ -220,6 +222,8 @@ class Tracker:
         if wait > 1e-6:
             return self.stop if self._unwanted else self.wake(wait)
         if not self.manager.take_slot(self):
+            if self._unwanted and self._last_start < 0:
+                self.job.dropped_for_want_of_a_slot = ad.token
             return self.leave if self._unwanted else None
         nothing = [None] * 3
         launch = (self.job.image, ad.key, *nothing, *nothing, ad.token, *nothing, "1", *nothing)

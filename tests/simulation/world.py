@@ -5,6 +5,7 @@ import itertools
 import os
 import random
 import tempfile
+from collections import Counter
 from dataclasses import dataclass
 
 import structlog
@@ -62,6 +63,7 @@ class World:
         self.schedd = Schedd(self.trace, self._call_manager)
         self.manager = None
         self.files = {}
+        self.meant_for = {}  # jobs' tokens, by a batch's token and a launch index
         self.disk_works = True
         self.kills_at = lambda point: False
         self.findings = []
@@ -110,7 +112,11 @@ class World:
         """Its instances and spot requests, dead or alive."""
         bids = [bid for bid in self.cloud.bids.values() if bid.token in job.names]
         names = job.names | {bid.machine.id for bid in bids if bid.machine}
-        return bids + [m for m in self.cloud.machines.values() if {m.id, m.token} & names]
+        machines = self.cloud.machines.values()
+        return bids + [m for m in machines if {m.id, self.token_of(m)} & names]
+
+    def token_of(self, machine):
+        return self.meant_for.get((machine.token, machine.index), machine.token)
 
     def report(self, kind, job, text):
         finding = Finding(kind, job, text)
@@ -146,6 +152,9 @@ class World:
             for first, second in itertools.pairwise(things):
                 if second.born < first.stops - 1e-6:
                     self.report("duplicate", job, f"{second.id} began while {first.id} lived")
+            tokens = Counter(self.token_of(t) for t in things if t.id in self.cloud.machines)
+            for token in (token for token, count in tokens.items() if count > 1):
+                self.report("launched again", job, f"{token} has had several instances")
             for thing in things:
                 if owners.setdefault(thing.id, job) is not job:
                     self.report("shared", job, f"{thing.id} is another job's too")
