@@ -19,6 +19,7 @@ from ec2gahp.settings import Settings
 
 CONFIRMATIONS = 10
 _ATTEMPT_SECONDS = 30.0  # doubled after each time-out, so that a slow service still gets through
+_RESERVE_SECONDS = 5.0
 _TOLERATED_SKEW = 30.0
 _SUSPICION_SECONDS = 3.0
 
@@ -68,10 +69,13 @@ class Gateway:
         lane = self._lanes.get(key) or self._lanes.setdefault(key, Lane(call.operation))
         async with contextlib.AsyncExitStack() as under_way:
             try:
-                async with asyncio.timeout(errand.allowance.remaining):
+                # A call that left just before the deadline would be cut short, and so be in doubt.
+                reserve = min(_RESERVE_SECONDS, self._settings.deadline / 10)
+                async with asyncio.timeout(errand.allowance.remaining - reserve):
                     epoch = await under_way.enter_async_context(lane.turn())
                     await self._rate_limit.wait()
             except TimeoutError:
+                await asyncio.sleep(errand.allowance.remaining)  # or the retries would spin
                 message = f"{call.operation} did not get its turn in time: too many calls wait."
                 raise Failure("E_CURL_IO", message, Kind.THROTTLED) from None
             began = asyncio.get_running_loop().time()

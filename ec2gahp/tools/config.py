@@ -36,6 +36,10 @@ GRIDMANAGER_MAX_PENDING_REQUESTS = 1000
 # The default of 20 jobs dates from EC2's old limit of instances. ec2gahp keeps to the account's
 # quotas by itself; lower this if it is your guard against cost.
 GRIDMANAGER_MAX_SUBMITTED_JOBS_PER_RESOURCE_EC2 = 1000
+
+# 1,000 launches take 498 s under EC2's quota, and a request may wait for 80% of this time-out.
+# With the default of 600, the last ones would be put off for five minutes.
+GRIDMANAGER_GAHP_CALL_TIMEOUT = 900
 """
 
 
