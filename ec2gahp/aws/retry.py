@@ -82,6 +82,8 @@ class _Policy:
         if error.kind is Kind.SUSPECT:
             self._refusals += 1
             return self._refusals < self._allowance.confirmations
+        if error.kind is not Kind.TRANSIENT:
+            self._refusals = 0  # the service has accepted the keys, so those were strays
         if error.kind is not Kind.THROTTLED:
             self._faults += 1
         if error.kind is Kind.CAPACITY:

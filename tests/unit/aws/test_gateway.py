@@ -132,3 +132,11 @@ async def test_not_found_is_not_reported_while_it_may_mean_not_yet():
     failure = await script.failure(awaits={"NotFound": 100})
     assert failure.passing
     assert "NotFound" not in failure.message
+
+
+@virtual
+async def test_stray_401s_do_not_add_up_while_the_keys_are_accepted_in_between():
+    script = Script(*[refused(401, "AuthFailure"), refused(400, "VcpuLimitExceeded")] * 12, FINE)
+    script.errand.allowance.waits_for_capacity = True
+    await script.call()
+    assert len(script.signed_at) == 25
