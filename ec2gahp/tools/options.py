@@ -2,7 +2,7 @@
 
 import argparse
 
-from ec2gahp.commands.dispatch import PASTED_KEY as PASTED_KEY
+from ec2gahp.commands.dispatch import PASTED_KEY
 
 
 def add_account(parser: argparse.ArgumentParser, required: bool) -> None:

@@ -2,8 +2,12 @@
 
 import enum
 import os
+import shutil
 import sys
 from collections.abc import Sequence
+from itertools import chain
+
+_GAP = "  "
 
 
 class Style(enum.Enum):
@@ -20,6 +24,10 @@ def has_colour() -> bool:
     return wanted and sys.stdout.isatty()
 
 
+def line_width() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else sys.maxsize
+
+
 def paint(text: str, style: Style = Style.PLAIN) -> str:
     """One line's worth of harmless text, in colour where that is welcome."""
     if not text.isprintable():
@@ -31,13 +39,27 @@ def table(header: Sequence[str], rows: Sequence[Sequence[str | None]]) -> list[s
     """Painted lines, without the columns that are empty in every row."""
     kept = [n for n in range(len(header)) if any(row[n] for row in rows)]
     cells = [[header[n].upper() for n in kept], *([paint(r[n] or "-") for n in kept] for r in rows)]
-    first, *rest = columns(cells)
-    return [paint(first, Style.BOLD), *rest] if rows else []
+    titles, *body = map(_folded, _padded(cells))
+    return [paint(line, Style.BOLD) for line in titles if rows] + list(chain(*body))
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    return [_GAP.join(row).rstrip() for row in _padded(rows)]
+
+
+def _padded(rows: Sequence[Sequence[str]]) -> list[list[str]]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    return [list(map(str.ljust, row, widths)) for row in rows]
+
+
+def _folded(cells: Sequence[str]) -> list[str]:
+    """A row that is too wide for the terminal goes on below, between two cells."""
+    lines, width = list(cells[:1]), line_width()
+    for cell in cells[1:]:
+        if len(lines[-1] + _GAP + cell) > width:
+            lines.append(_GAP)
+        lines[-1] += _GAP + cell
+    return [line.rstrip() for line in lines]
 
 
 def counted(number: int, noun: str) -> str:

@@ -72,12 +72,22 @@ def findings(book: Book, listed: Listed, terms: Terms) -> list[Finding]:
         if (stop := book.stop(name)) and stop.is_fresh(terms.now):
             continue  # EC2 has confirmed its end, and the listing lags
         origin = alive.get(name) or book.launch_of(name)
-        names = (
-            [origin.token, origin.request, origin.instance, *family[origin.name]] if origin else []
-        )
-        job = owner(terms.jobs or {}, [name, *names])
+        names = [origin.token, origin.request, origin.instance] if origin else []
+        job = owner(terms.jobs or {}, [name, *names, *family[origin.name if origin else ""]])
         if kind := _kind(name in owed, job, terms):
-            finding = _describe(kind, name, origin, owed.get(name), job, book, listed, terms.now)
+            row = listed.instances.get(name) or listed.requests.get(name)
+            first = origin or owed[name]
+            finding = Finding(
+                kind=kind,
+                id=name,
+                spot=owed[name].spot if name in owed else name in listed.requests,
+                account=book.account,
+                age=max(0, terms.now - first.began),
+                state=row.state if row else None,
+                type=origin.type if origin else None,
+                token=origin.token if origin else None,
+                job=job.id if job else None,
+            )
             found.append(replace(finding, spared=_reason_to_spare(finding, origin, job, terms)))
     return sorted(found, key=lambda finding: (-finding.age, not finding.spot, finding.id))
 
@@ -112,32 +122,6 @@ def _kind(owed: bool, job: Job | None, terms: Terms) -> Kind | None:
     if job:
         return Kind.HELD if job.is_held else None
     return None if terms.jobs is None else Kind.ORPHAN
-
-
-def _describe(
-    kind: Kind,
-    name: str,
-    launch: Launch | None,
-    stop: Stop | None,
-    job: Job | None,
-    book: Book,
-    listed: Listed,
-    now: float,
-) -> Finding:
-    row = listed.instances.get(name) or listed.requests.get(name)
-    first = launch or stop
-    assert first
-    return Finding(
-        kind=kind,
-        id=name,
-        spot=stop.spot if stop else name in listed.requests,
-        account=book.account,
-        age=max(0, now - first.began),
-        state=row.state if row else None,
-        type=launch.type if launch else None,
-        token=launch.token if launch else None,
-        job=job.id if job else None,
-    )
 
 
 def _reason_to_spare(

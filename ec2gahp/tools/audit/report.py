@@ -10,7 +10,6 @@ from ec2gahp.tools.terminal import Style, counted, duration, paint, table
 JSON_VERSION = 1
 
 _HEADER = ("finding", "id", "state", "type", "age", "job", "url", "outcome")
-_NOUNS = {Kind.ORPHAN: "orphan", Kind.HELD: "held job's resource", Kind.OWED: "owed stop"}
 
 
 def as_json(survey: Survey) -> str:
@@ -63,7 +62,8 @@ def _summary(survey: Survey) -> str:
     if not survey.findings:
         return "The audit is incomplete." if survey.errors else "No orphans, no owed stops."
     tally = Counter(finding.kind for finding in survey.findings)
-    found = ", ".join(counted(tally[kind], _NOUNS[kind]) for kind in Kind if tally[kind])
+    orphans, owed = counted(tally[Kind.ORPHAN], "orphan"), counted(tally[Kind.OWED], "owed stop")
+    found = f"{orphans}, {owed}, {tally[Kind.HELD]} of held jobs"
     if ended := sum(finding.ended for finding in survey.findings):
         return f"{found}; ended {ended}."
     hint = f" `ec2gahp audit --terminate` ends {len(survey.to_end)}." if survey.to_end else ""

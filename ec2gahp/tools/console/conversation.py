@@ -40,7 +40,7 @@ class Conversation:
         self.has_quit = False
         self._ids: set[str] = set()
         self._settled = asyncio.Event()
-        server.on_result = self._show_result
+        server.on_result = self._show_result_soon
         server.reader.add_done_callback(lambda _: self._settled.set())
 
     async def enter(self, line: bytes | None) -> None:
@@ -108,18 +108,24 @@ class Conversation:
 
     async def _ask(self, line: bytes) -> list[str]:
         try:
-            return await asyncio.wait_for(self.server.send(line), _ANSWER_SECONDS)
+            async with asyncio.timeout(_ANSWER_SECONDS):
+                return await self.server.send(line)
         except TimeoutError:
             raise ServerError(f"the server has not answered in {_ANSWER_SECONDS} s") from None
 
+    def _show_result_soon(self, result: Result) -> None:
+        """So that a return line is shown before the results that came with it."""
+        asyncio.get_running_loop().call_soon(self._show_result, result)
+
     def _show_result(self, result: Result) -> None:
-        request = next((r for r in self.pending if r.id == result.id), None)
-        if request:
+        stray = Pending(result.id, "", raw=True)
+        request = next((r for r in self.pending if r.id == result.id), stray)
+        if request is not stray:
             self.pending.remove(request)
         self.has_failed |= not result.ok
         self.resources |= dict.fromkeys(map(text_of, _RESOURCE.findall(result.line)))
-        show(*display.result_lines(result, *(request or Pending("", "", raw=True))[1:]))
         self._settled.set()
+        show(*display.result_lines(result, request.name, request.raw))
 
 
 @contextlib.asynccontextmanager

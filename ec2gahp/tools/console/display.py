@@ -1,6 +1,8 @@
 """What the server says, as lines for a person."""
 
 import json
+import os
+import sys
 
 from ec2gahp.client import Result
 from ec2gahp.commands.table import COMMANDS
@@ -14,7 +16,10 @@ _ROUTINE = ("event", "level", "time", "pid", "id", "command")
 
 
 def show(*lines: str) -> None:
-    print("".join(f"{line}\n" for line in lines), end="", flush=True)
+    try:
+        print("".join(f"{line}\n" for line in lines), end="", flush=True)
+    except BrokenPipeError:  # a script must not stop halfway because `head` has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def text_of(line: bytes) -> str:

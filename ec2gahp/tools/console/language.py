@@ -109,9 +109,8 @@ def defaults(command: type[Command], account: Mapping[str, str]) -> dict[str, st
     values = dict(account)
     if "url" in values and (service := _SERVICES.get(command.NAME.partition("_")[0])):
         values["url"] = sibling_url(values["url"], service)
-    if any(field.name == "token" for field in fields_of(command)):
-        values["token"] = str(uuid.uuid4())
-    return values
+    filled = {"token": str(uuid.uuid4()), "max_count": "1"}  # HTCondor's server needs a count
+    return values | {f.name: filled[f.name] for f in fields_of(command) if f.name in filled}
 
 
 def build(command: type[Command], values: Mapping[str, Any]) -> Command:

@@ -3,8 +3,9 @@
 import contextlib
 
 from prompt_toolkit import PromptSession
+from prompt_toolkit.application import get_app_session
 from prompt_toolkit.formatted_text import StyleAndTextTuples
-from prompt_toolkit.output import ColorDepth, create_output
+from prompt_toolkit.output import ColorDepth
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.patch_stdout import StdoutProxy
 
@@ -52,7 +53,7 @@ def _greet(conversation: Conversation, image: str | None) -> None:
 
 
 def _session(conversation: Conversation, state_dir: str) -> PromptSession[str]:
-    output = create_output()
+    output = get_app_session().output
     if isinstance(output, Vt100_Output):
         output.enable_cpr = False  # we need no cursor position, and some terminals never tell it
     return PromptSession(
@@ -61,7 +62,6 @@ def _session(conversation: Conversation, state_dir: str) -> PromptSession[str]:
         complete_while_typing=False,
         rprompt=lambda: _status(conversation),
         color_depth=None if has_colour() else ColorDepth.MONOCHROME,
-        output=output,
     )
 
 

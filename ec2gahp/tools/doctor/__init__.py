@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import textwrap
 from collections import Counter
 from collections.abc import AsyncIterator
 
@@ -10,7 +11,7 @@ from ec2gahp.model import Account
 from ec2gahp.tools import options
 from ec2gahp.tools.doctor import endpoint, host
 from ec2gahp.tools.doctor.checks import Check, Verdict
-from ec2gahp.tools.terminal import Style, counted, paint
+from ec2gahp.tools.terminal import Style, counted, line_width, paint
 
 EXAMPLE = """ec2gahp doctor --url https://ec2.us-east-1.amazonaws.com/ \\
       --access-key-file ~/.aws/credentials --secret-key-file ~/.aws/credentials"""
@@ -22,6 +23,7 @@ _STYLES = {
     Verdict.SKIP: Style.DIM,
 }
 _VERDICT_WIDTH, _SUBJECT_WIDTH = 6, 13
+_MARGIN = " " * (_VERDICT_WIDTH + _SUBJECT_WIDTH)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,10 +56,19 @@ async def _report(checks: AsyncIterator[Check]) -> Counter[Verdict]:
     tally: Counter[Verdict] = Counter()
     async for check in checks:
         tally[check.verdict] += 1
-        verdict = paint(check.verdict.value.ljust(_VERDICT_WIDTH), _STYLES[check.verdict])
-        print(verdict + check.subject.ljust(_SUBJECT_WIDTH) + paint(check.text), flush=True)
-        if check.remedy:
-            print(
-                " " * (_VERDICT_WIDTH + _SUBJECT_WIDTH) + paint(f"Mend: {check.remedy}", Style.BOLD)
-            )
+        print(*_lines(check), sep="\n", flush=True)
     return tally
+
+
+def _lines(check: Check) -> list[str]:
+    verdict = paint(check.verdict.value.ljust(_VERDICT_WIDTH), _STYLES[check.verdict])
+    first, *rest = _wrapped(check.text)
+    if check.remedy:
+        rest += [paint(line, Style.BOLD) for line in _wrapped(f"Mend: {check.remedy}")]
+    heading = verdict + check.subject.ljust(_SUBJECT_WIDTH)
+    return [heading + first, *(_MARGIN + line for line in rest)]
+
+
+def _wrapped(text: str) -> list[str]:
+    width = max(line_width() - len(_MARGIN), 1)
+    return textwrap.wrap(paint(text), width, break_long_words=False, break_on_hyphens=False)

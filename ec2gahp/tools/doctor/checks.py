@@ -8,7 +8,7 @@ from ec2gahp.aws.gateway import Errand
 from ec2gahp.model import Account
 
 ATTEMPT_SECONDS = 5.0
-_FAULT_SECONDS = 2.0  # enough to ride out a stray fault, and to be quick about a lasting one
+_FAULT_SECONDS = 4.0  # enough to ride out a stray fault, and to be quick about a lasting one
 
 
 class Verdict(enum.Enum):

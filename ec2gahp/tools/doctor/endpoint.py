@@ -38,6 +38,7 @@ from ec2gahp.tools.terminal import duration
 
 _SUBJECTS = ("region", "keys", "DNS", "connection", "TLS", "clock", "sign-in", "server type")
 _NOTICEABLE_SKEW, _REFUSED_SKEW = 30, 300
+_KEYS_SECONDS = 15
 _TRUST = (
     "Set GAHP_SSL_CAFILE or GAHP_SSL_CADIR to the authority that signed the server's certificate,"
     " or unset both to use the system's; X509_CERT_FILE and X509_CERT_DIR win over them."
@@ -98,7 +99,7 @@ async def _keys(parts: Standalone, account: Account, endpoint: Endpoint) -> Chec
     except Failure as failure:
         return fail("keys", failure.message, remedy)
     except TimeoutError:
-        return fail("keys", f"No keys after {ATTEMPT_SECONDS:.0f} s.", remedy)
+        return fail("keys", f"No keys after {_KEYS_SECONDS} s.", remedy)
     with contextlib.suppress(OSError):
         if os.stat(secret).st_mode & 0o077:
             return note("keys", f"others than its owner can use '{secret}'", "chmod 600 that file.")
@@ -106,7 +107,7 @@ async def _keys(parts: Standalone, account: Account, endpoint: Endpoint) -> Chec
 
 
 async def _load_keys(parts: Standalone, account: Account, endpoint: Endpoint) -> None:
-    async with asyncio.timeout(ATTEMPT_SECONDS):
+    async with asyncio.timeout(_KEYS_SECONDS):
         if endpoint.uses_certificate:
             pair = (account.access_key_file, account.secret_key_file)
             await asyncio.to_thread(tls_context, Settings(), pair)

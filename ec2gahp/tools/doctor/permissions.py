@@ -11,7 +11,7 @@ from ec2gahp.aws.classify import FORBIDDEN
 from ec2gahp.aws.documents import xml_root
 from ec2gahp.failures import Failure, Kind
 from ec2gahp.model import Account
-from ec2gahp.tools.doctor.checks import Check, brief_errand, fail, ok, skip
+from ec2gahp.tools.doctor.checks import Check, brief_errand, fail, note, ok, skip
 
 SUBJECT = "permission"
 
@@ -24,11 +24,12 @@ class _Probe(NamedTuple):
     action: str
     purpose: str
     params: Mapping[str, str]
+    is_needed: bool = True
 
 
 _LOOKS = (
     _Probe("DescribeInstances", "every job", {"MaxResults": "5"}),
-    _Probe("DescribeKeyPairs", "the grid manager's ping", {}),
+    _Probe("DescribeKeyPairs", "the ping, which works without", {}, is_needed=False),
     _Probe("DescribeSpotInstanceRequests", "spot jobs", {"MaxResults": "5"}),
 )
 
@@ -86,7 +87,7 @@ def _judge(probe: _Probe, answer: Failure | None) -> Check:
         return ok(SUBJECT, name)
     if answer.aws_code in FORBIDDEN or answer.kind is Kind.DENIED:
         remedy = f"Allow {name} in the IAM policy of these keys; it is for {probe.purpose}."
-        return fail(SUBJECT, f"{name} is denied", remedy)
+        return (fail if probe.is_needed else note)(SUBJECT, f"{name} is denied", remedy)
     if answer.passing:
         return fail(SUBJECT, f"{name}: {answer.message}", "Try again later.")
     # EC2 may look at the arguments before the policy.
