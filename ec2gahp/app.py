@@ -9,7 +9,7 @@ import sys
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import structlog
 
@@ -26,12 +26,12 @@ from ec2gahp.ledger.store import SqliteStore, Store
 from ec2gahp.logs import Log, discard_logs
 from ec2gahp.model import Peer
 from ec2gahp.runtime import Runtime
-from ec2gahp.server import REQUEST_ID, Server
+from ec2gahp.server import Server
 from ec2gahp.settings import Settings
 from ec2gahp.stdio import Stdio
 from ec2gahp.transcript import world
 from ec2gahp.transcript.recorder import Tap
-from ec2gahp.transcript.turns import NO_REQUEST
+from ec2gahp.transcript.turns import first_turn
 
 _ANNEX_LOG = "Ec2GahpAnnexLog"
 _PERSON_CONFIRMATIONS = 3  # somebody is waiting at a terminal, and no job will be held
@@ -58,17 +58,6 @@ async def start_services(
         await services.ledger.sync()
         stopper.resume_debts(services)
     return services
-
-
-async def start_in_turns(peer: Peer, settings: Settings, runtime: Runtime, *world: Any) -> Services:
-    """The same for a recording or a replay, where the start has a turn like everything else."""
-
-    def start() -> None:
-        pass
-
-    REQUEST_ID.set(NO_REQUEST)
-    await runtime.offload(start)
-    return await start_services(peer, settings, runtime, *world)
 
 
 @dataclass(frozen=True)
@@ -139,14 +128,14 @@ async def _start(peer: Peer, sink: Log, tap: Tap) -> Services:
     log.info("started", version=__version__, peer=peer.value, state_dir=settings.state_dir)
     for problem in settings.problems:
         log.warning("bad setting", cause=problem)
-    transport = SdkTransport(settings, runtime, files)
-    transport.warm_up("ec2")
-    store = SqliteStore(settings.state_dir)
+    sdk = SdkTransport(settings, runtime, files)  # it reads the keys, below any recording
+    sdk.warm_up("ec2")
+    transport: Transport = sdk
+    store: Store = SqliteStore(settings.state_dir)
     if recorder := tap.decide(peer, settings):
-        return await start_in_turns(
-            *(peer, settings, world.RecordedRuntime(recorder), world.RecordedFiles()),
-            *(world.RecordedTransport(recorder, transport), world.RecordedStore(store)),
-        )
+        runtime, files = world.RecordedRuntime(recorder), world.RecordedFiles()
+        transport, store = world.RecordedTransport(recorder, sdk), world.RecordedStore(store)
+        await first_turn(runtime)
     return await start_services(peer, settings, runtime, files, transport, store)
 
 

@@ -1,8 +1,8 @@
 """Makes the server deterministic although its requests overlap.
 
-Requests wait for five things only: a line, a reply, a thread, a timer, and one another. `Turns`
-lets the first four happen one at a time, each after the one before has had all its effects, and
-holds the requests' clock still in between. What the server does is then a function of the order
+Only four things set requests going: a line, a reply, a thread that ends, and a timer. With `Turns`
+they happen one at a time, each after the one before has had all its effects, and the requests'
+clock stands still in between. What the server does is then a function of the order
 and times of those turns, which a recording writes down and a replay repeats.
 """
 
@@ -12,6 +12,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from ec2gahp.runtime import Runtime
 from ec2gahp.server import REQUEST_ID
 
 NO_REQUEST = 0  # stands for the server's own work
@@ -107,6 +108,16 @@ class _Timer(asyncio.TimerHandle):
         while self.undo:
             self.undo.pop()()
         super().cancel()
+
+
+async def first_turn(runtime: Runtime) -> None:
+    """For the task that starts the server: requests may be waiting for it already."""
+
+    def start() -> None:
+        pass
+
+    REQUEST_ID.set(NO_REQUEST)
+    await runtime.offload(start)
 
 
 def current_request() -> int:

@@ -51,6 +51,8 @@ def test_an_on_demand_job_with_everything(pool, box, judge):
         ec2_keypair_file=pool.home / "job.pem",
         ec2_user_data="made-up-secret",
         ec2_user_data_file=pool.write("user-data", "made-up-secret too"),
+        ec2_tag_names="Team",
+        ec2_tag_Team="a b=c",
         ec2_availability_zone="us-east-1b",
         ec2_ebs_volumes=f"{volume}:/dev/sdf",
         ec2_elastic_ip=ec2.allocate_address(Domain="vpc")["PublicIp"],

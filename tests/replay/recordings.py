@@ -1,6 +1,7 @@
 """Makes transcripts with real server processes, and replays them."""
 
 import asyncio
+import re
 import subprocess
 from pathlib import Path
 
@@ -46,9 +47,8 @@ async def replays(transcript):
     return report
 
 
-def without_hints(transcript):
-    lines = transcript.splitlines(keepends=True)
-    return b"".join(line for line in lines if line.split(b" ", 2)[1:2] != [b"step"])
+def without_thread_hints(transcript):
+    return re.sub(rb"(?m)^\S+ step \d+ (?!timer ).*\n", b"", transcript)
 
 
 def command(*arguments):

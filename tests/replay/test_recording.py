@@ -4,14 +4,21 @@ import base64
 import json
 import os
 import resource
+import subprocess
+import time
 
 import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from ec2gahp.client import OUR_SERVER
+from ec2gahp.model import Peer
 from ec2gahp.sandbox import IMAGE
+from ec2gahp.settings import Settings
 from ec2gahp.transcript import writer
 from ec2gahp.transcript.lines import OUTPUT, Event
+from ec2gahp.transcript.recorder import Tap
+from ec2gahp.transcript.world import RecordedRuntime
 from ec2gahp.wire import codec
 from tests.gahp import ACCESS_KEY, GRID_MANAGER, SECRET_KEY, until
 from tests.replay.recordings import command, replays
@@ -41,6 +48,34 @@ async def test_nothing_is_recorded_unless_asked(gahp, tmp_path):
     await gahp.ok("EC2_VM_SERVER_TYPE")
     await gahp.client.close()
     assert list(tmp_path.rglob("*.transcript")) == []
+
+
+def test_lines_from_the_first_moment_are_recorded(tmp_path, monkeypatch):
+    """Its lines arrive before the settings have said whether to record."""
+    monkeypatch.setenv("_CONDOR_EC2_GAHP_RECORD_DIR", str(tmp_path))
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
+    with subprocess.Popen(OUR_SERVER, **pipes) as server:
+        server.stdin.write(b"VERSION\r\nRESU")
+        server.stdin.flush()
+        while not list(tmp_path.glob("*.transcript")):
+            time.sleep(0.05)
+        server.communicate(b"LTS\r\nQUIT\r\n")
+    [path] = tmp_path.glob("*.transcript")
+    lines = [line.partition(" ")[2] for line in path.read_text().splitlines()]
+    assert [line for line in lines if line[0] == ">"] == ["> VERSION", "> RESULTS", "> QUIT"]
+    assert command(path).returncode == 0
+
+
+async def test_a_jump_of_the_wall_clock_is_recorded(tmp_path, monkeypatch):
+    tap = Tap(lambda _: None)
+    runtime = RecordedRuntime(tap.decide(Peer.PERSON, Settings(record_dir=str(tmp_path))))
+    later = time.time() + 3600
+    monkeypatch.setattr(time, "time", lambda: later)
+    await tap.end()
+    tap.close(60)
+    assert runtime.now() == pytest.approx(later, abs=0.01)
+    [path] = tmp_path.glob("*.transcript")
+    assert " clock " in path.read_text()
 
 
 async def test_secrets_of_requests_stay_out(recordings, box, key_files, tmp_path):
@@ -186,7 +221,7 @@ async def test_a_replay_needs_and_touches_nothing(
     monkeypatch.setenv("_CONDOR_EC2_GAHP_RECORD_DIR", str(recordings.folder))
     before = sorted(tmp_path.rglob("*")), len(box.calls)
     done = command(*os.listdir())
-    assert (done.returncode, done.stderr, done.stdout.count(": ok, 2 result(s)")) == (0, "", 2)
+    assert (done.returncode, done.stderr, done.stdout.count(": ok, 2 results")) == (0, "", 2)
     assert (sorted(tmp_path.rglob("*")), len(box.calls)) == before
 
 

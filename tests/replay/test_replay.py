@@ -8,11 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ec2gahp.aws import batch, retry
 from ec2gahp.commands.table import COMMANDS
 from ec2gahp.ledger.ledger import Ledger
 from ec2gahp.tools.replay.script import Script
 from ec2gahp.transcript import lines
-from tests.replay.recordings import GOLDEN, command, differences, report_of, without_hints
+from tests.replay.recordings import GOLDEN, command, differences, report_of
 
 ALL = sorted(GOLDEN.glob("*.transcript"))
 FROZEN = GOLDEN / "version-1.transcript"
@@ -42,8 +43,6 @@ def test_the_golden_transcripts_hold_every_command():
 @each_golden
 @pytest.mark.parametrize("factor", [0.3, 3])
 def test_other_pauses_windows_and_commits_are_no_difference(path, factor, monkeypatch):
-    from ec2gahp.aws import batch, retry
-
     for module, name in ((retry, "_FIRST_PAUSE"), (batch, "_QUIET"), (batch, "_LONGEST")):
         monkeypatch.setattr(module, name, getattr(module, name) * factor)
 
@@ -70,7 +69,11 @@ def test_other_pauses_windows_and_commits_are_no_difference(path, factor, monkey
         (r"(EC2_VM_START .*) ami-", r"\1 xxx-", ['+  ImageId = "xxx-']),
         (r"TerminateInstances \{", "StopInstances {", ["-StopInstances", "+TerminateInstances"]),
         (r"^.* call 1 1 .*\n(?s:(.*?))^.* reply 1 1 .*\n", r"\1", ["1 makes a further call"]),
-        (r"(reply 2 \d+) 500(.*?)InternalError", r"\1 400\2Blocked", ["request 2 does not make this call", "-RunInstances"]),
+        (
+            r"(reply 2 \d+) 500(.*?)InternalError",
+            r"\1 400\2Blocked",
+            ["request 2 does not make this call", "-RunInstances"],
+        ),
         (r'(file \d+ write \{"path": ")', r"\1/other", ["makes"]),
     ],
 )
@@ -80,6 +83,40 @@ def test_a_difference_is_shown(tmp_path, pattern, replacement, expected):
     assert done.stdout.startswith(f"{FROZEN}: ok")
     assert re.search(r"edited:\d+: ", done.stdout)
     assert [text for text in expected if text not in done.stdout] == [], done.stdout
+
+
+def test_the_example_in_the_specification_replays():
+    example = (GOLDEN.parent / "transcript-format.md").read_text().split("```\n")[1]
+    report = report_of(example.encode())
+    assert (differences(report), report.results, report.calls) == ([], 1, 2)
+
+
+OMITTED = """ec2gahp transcript 1
+0 server {"peer": "grid manager", "epoch": 1000}
+0 record launch {"token": "t", "call_token": "t", "launcher": "", "began": 1000, "instance": "i-1",\
+ "account": ["http://ec2.invalid/", "/a", "/s"]}
+"""
+LISTING = """{time} > EC2_VM_STATUS_ALL {id} http://ec2.invalid/ /a /s
+{time} < S
+{time} call {id} {id} DescribeInstances {{"url": "http://ec2.invalid/", "params": {params}}}
+{time} reply {id} {id} 200 {{}} <DescribeInstancesResponse></DescribeInstancesResponse>
+{time} > RESULTS
+{time} < S 1
+{time} < {id} 0{rows}
+"""
+
+
+@pytest.mark.parametrize(
+    ("jump", "time", "is_listed"),
+    [("", 299, True), ("", 3600, False), ("2 clock 4600\n", 3, False)],
+)
+def test_five_minutes_pass_on_the_transcripts_clock(jump, time, is_listed):
+    """An instance that EC2 omits is listed for so long."""
+    row, params = " i-1 pending t NULL NULL NULL NULL NULL", '{"MaxResults": "1000"}'
+    first = LISTING.format(time=1, id=1, params=params, rows=row)
+    second = LISTING.format(time=time, id=2, params=params, rows=row * is_listed)
+    report = report_of(f"{OMITTED}{first}{jump}{second}{time} end\n".encode())
+    assert (differences(report), report.results) == ([], 2)
 
 
 def test_a_private_key_that_is_not_saved_is_a_difference(monkeypatch):
@@ -119,7 +156,7 @@ SAVED_AGAIN = {
     "comments": lambda data: b"# first\n" + data.replace(b"\n", b"\n\n  # why \xff\n"),
     "trailing spaces": lambda data: data.replace(b"\n", b" \t\n"),
     "no last newline": lambda data: data.rstrip(),
-    "no hints": without_hints,
+    "no hints": lambda data: re.sub(rb".* step .*\n", b"", data),
 }
 
 

@@ -1,13 +1,13 @@
 """`ec2gahp replay`: run the server against recorded transcripts, and show what differs."""
 
 import argparse
-import os
 import sys
 
 from ec2gahp.logs import discard_logs
 from ec2gahp.tools.replay.differences import Report
 from ec2gahp.tools.replay.player import replay
 from ec2gahp.tools.replay.script import Script
+from ec2gahp.tools.terminal import Style, counted, paint
 from ec2gahp.transcript.lines import Unreadable
 from ec2gahp.transcript.writer import MAX_FILE
 
@@ -15,7 +15,7 @@ EXAMPLE = "ec2gahp replay protocol/transcripts/*.transcript"
 
 _MOST_BYTES = 4 * MAX_FILE  # room for comments and another encoding
 _MOST_DIFFERENCES = 10
-_COLOURS = {"-": "\x1b[31m", "+": "\x1b[32m"}
+_STYLES = {"-": Style.BAD, "+": Style.GOOD}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,14 +34,15 @@ def _replay_file(path: str) -> int:
         script = Script(_read(path))
     except (OSError, Unreadable) as error:
         cause = error.strerror if isinstance(error, OSError) else None
-        print(_printable(f"ec2gahp replay: {path}: {cause or error}"), file=sys.stderr)
+        print(paint(f"ec2gahp replay: {path}: {cause or error}"), file=sys.stderr)
         return 2
     report = replay(script)
     if report.differences:
         _show(path, report)
         return 1
     remark = "" if script.has_end else "; the recording has no end"
-    print(_printable(f"{path}: ok, {report.results} result(s), {report.calls} call(s){remark}"))
+    counts = f"{counted(report.results, 'result')}, {counted(report.calls, 'call')}"
+    print(paint(f"{path}: ok, {counts}{remark}"))
     return 0
 
 
@@ -54,15 +55,9 @@ def _read(path: str) -> bytes:
 
 
 def _show(path: str, report: Report) -> None:
-    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     for difference in report.differences[:_MOST_DIFFERENCES]:
-        print(_printable(f"{path}:{difference.line}: {difference.what}"))
-        for row in map(_printable, difference.diff()):
-            colour = _COLOURS.get(row[0]) if coloured else None
-            print(f"  {colour}{row}\x1b[0m" if colour else f"  {row}")
-    count = len(report.differences)
-    print(_printable(f"{path}: FAILED, {count} difference(s); - is recorded, + is replayed"))
-
-
-def _printable(text: str) -> str:
-    return "".join(c if c.isprintable() else "?" for c in text)
+        print(paint(f"{path}:{difference.line}: {difference.what}", Style.BOLD))
+        for row in difference.diff():
+            print(paint(f"  {row}", _STYLES.get(row[0], Style.PLAIN)))
+    count = counted(len(report.differences), "difference")
+    print(paint(f"{path}: FAILED, {count}; - is recorded, + is replayed"))

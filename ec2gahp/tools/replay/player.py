@@ -22,7 +22,7 @@ from ec2gahp.tools.replay.differences import Report
 from ec2gahp.tools.replay.script import Exchange, Script
 from ec2gahp.transcript import redaction
 from ec2gahp.transcript.lines import INPUT, Event, shown
-from ec2gahp.transcript.turns import NO_REQUEST, TIMER, Turns, Wait, context_of
+from ec2gahp.transcript.turns import NO_REQUEST, TIMER, Turns, Wait, context_of, first_turn
 from ec2gahp.wire.codec import LineSplitter
 
 _MOST_NUDGES = 100_000  # since some work, such as an owed stop's, never ends by itself
@@ -73,16 +73,21 @@ class _Player:
         self._transport = world.ReplayedTransport(script, self._report)
         self._store = world.ReplayedStore()
         self._output = bytearray()
-        starting = app.start_in_turns(
-            *(script.peer, script.settings, self._runtime),
-            *(world.ReplayedFiles(script), self._transport, self._store),
+        self._server = _PatientServer(self._start(), self._output.extend)
+
+    async def _start(self) -> Services:
+        script, files = self._script, world.ReplayedFiles(self._script)
+        await first_turn(self._runtime)
+        return await app.start_services(
+            script.peer, script.settings, self._runtime, files, self._transport, self._store
         )
-        self._server = _PatientServer(asyncio.create_task(starting), self._output.extend)
 
     async def play(self) -> Report:
         await asyncio.sleep(0)
         for event in self._script.events:
             await self._turns.settle()
+            if not self._script.times_threads:
+                await self._nudge(NO_REQUEST, self._has_no_threads)
             if self._report.has_diverged:
                 break
             self._report.line = event.line
@@ -109,6 +114,9 @@ class _Player:
                 self._runtime.epoch = float(event.words[0])
             case kind if kind == INPUT:
                 await self._ask(self._script.exchanges[event.line])
+
+    def _has_no_threads(self) -> bool:
+        return all(wait.name == TIMER for wait in self._turns.all_waiting())
 
     def _take_hint(self, event: Event) -> None:
         place = int(event.words[2])

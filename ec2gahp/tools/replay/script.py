@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from ec2gahp.model import Peer
 from ec2gahp.transcript import facts, lines
 from ec2gahp.transcript.lines import INPUT, OUTPUT, Event, Unreadable
+from ec2gahp.transcript.turns import TIMER
 from ec2gahp.wire import codec
 
 _OUTCOMES = ("reply", "fault", "abandoned")
@@ -35,6 +36,7 @@ class Script:
         self.has_end = bool(self.events) and self.events[-1].kind == "end"
         if not self.has_end and not data.endswith((b"\n", b"\r")):
             self._drop_line(len(data.splitlines()))
+        self.times_threads = any(e.kind == "step" and e.words[1] != TIMER for e in self.events)
         self._read_header()
         self._check()
         self.exchanges = _exchanges(self.events)

@@ -1,11 +1,13 @@
 """The outside world as a transcript tells it. Nothing here touches a network, a file or a clock."""
 
 import asyncio
+import contextlib
 import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 from ec2gahp.aws.calls import Call, Reply
+from ec2gahp.failures import Failure
 from ec2gahp.files import Files, file_failure
 from ec2gahp.ledger.records import Record
 from ec2gahp.ledger.store import Key, News, Unavailable
@@ -92,7 +94,9 @@ class ReplayedFiles(Files):
         return self._use("read", path).text
 
     def size(self, path: str) -> int:
-        return int(self._use("size", path).facts.get("size", 0))
+        with contextlib.suppress(Failure):
+            return int(self._use("size", path).facts.get("size", 0))
+        return 0
 
     def write_private_key(self, path: str, data: bytes) -> None:
         self._use("write", path)
