@@ -129,7 +129,7 @@ def test_a_dumb_terminal_gets_no_colour_or_cursor_movement(console):
     screen = console(TERM="dumb")
     screen.type("server-type\r")
     screen.shows("[1] server-type: Amazon")
-    assert b"\x1b" not in screen.received.replace(b"\x1b[?7h", b"")  # prompt_toolkit's "wrap lines"
+    assert not re.search(rb"\x1b\[[^?]", screen.received)  # prompt_toolkit still switches modes
 
 
 def test_the_death_of_the_server_ends_the_console(console):
