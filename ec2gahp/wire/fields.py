@@ -48,6 +48,7 @@ class Field:
         return self.shape.value.format(self.label)
 
 
+_LISTS = (Shape.LIST, Shape.PAIRS)
 _DEFAULTS: dict[Shape, Any] = {
     Shape.OPTIONAL: None,
     Shape.TAIL: None,
@@ -116,12 +117,13 @@ def _take(field: Field, rest: deque[str]) -> Any:
             word = rest.popleft()
         return tuple(items)
     except IndexError:
-        raise Malformed(f"the line ends where it needs {field.label}: {field.usage}") from None
+        hint = ", a list that ends with NULL" if field.shape in _LISTS else ""
+        raise Malformed(f"the line ends where it needs {field.label}{hint}") from None
 
 
 def _blame_stray_null(declared: Sequence[Field], words: Sequence[str]) -> None:
     """HTCondor sends a security group called NULL as it is, which ends its list early."""
-    lists = sum(field.shape in (Shape.LIST, Shape.PAIRS) for field in declared)
+    lists = sum(field.shape in _LISTS for field in declared)
     listed = words[len(declared) - lists :]
     if lists and listed.count(NULL) > lists and listed[-1] == NULL:
         raise bad_argument("A list holds the name NULL, which the protocol cannot carry.") from None
