@@ -139,10 +139,10 @@ def _leave_out_abandoned(context: Context, rows: dict[str, Instance]) -> None:
         if stop.spot or stop.owed or stop.called_off:
             continue
         row = rows.get(stop.id)
-        if stop.told or row is None or row.state in gone:
+        if stop.told:
             rows.pop(stop.id, None)
-            if not stop.told:
-                book.put(replace(stop, told=True))
+        elif row is None or row.state in gone:  # the listing that its job is waiting for
+            book.put(replace(stop, told=True))
     # A held job that first hears of its instance as ended sends no STOP. Any other sends START.
     for launch in book.all(Launch):
         if launch.unheard and (row := rows.get(launch.instance or "")):

@@ -127,6 +127,16 @@ async def test_rule_4_an_instance_that_a_spot_row_named_is_added(world):
 
 
 @story()
+async def test_rule_4_a_stopped_instance_is_shown_once(world):
+    gahp = Gahp(world)
+    await gahp.request("EC2_VM_SERVER_TYPE")
+    instance = await gahp.launched("token")
+    await gahp.request("EC2_VM_STOP", instance)
+    assert (await gahp.listing())[instance][0] in ("shutting-down", "terminated")
+    assert await gahp.listing() == {}
+
+
+@story()
 async def test_rule_5_an_owed_stop_withholds_listings_for_five_minutes_at_a_time(world):
     gahp = Gahp(world)
     instance = await gahp.launched("token")
@@ -170,6 +180,13 @@ async def test_rule_6_a_401_is_reported_once_it_is_confirmed(world):
     outage(world, fault="401")
     assert "(401)" in (await gahp.request("EC2_VM_SERVER_TYPE"))[1]
     assert now() < 40
+
+
+@story()
+async def test_rule_6_stray_401s_do_not_add_up_while_the_keys_work(world):
+    world.habits.capacity = 0
+    world.network.fail_next("RequestSpotInstances", *["401", ""] * 15)
+    assert (await Gahp(world).start_spot("token", "1"))[2].startswith("[transient]")
 
 
 @story()
