@@ -36,6 +36,15 @@ def pytest_pycollect_makeitem():
     return [lab.InLab.replacing(test) for test in made]
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Start the longest tests first: `--dist worksteal` gives each worker a slice of the list."""
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0))
+    if workers and all(isinstance(item, lab.InLab) for item in items):
+        items.sort(key=lambda item: -item.seconds)
+        items[:] = [item for first in reversed(range(workers)) for item in items[first::workers]]
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield

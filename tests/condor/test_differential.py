@@ -16,6 +16,8 @@ from tests.condor import canned
 from tests.condor.differential_cases import CASES
 from tests.condor.pool import AS_ALICE, HTCONDOR_SERVER, OUR_SERVER
 
+pytestmark = pytest.mark.timeout(300)
+
 _RESULT = re.compile(rb"(?:\\.|[^\\\n])*\n", re.S)  # a backslash escapes a line's end too
 _FAILURE = re.compile(r"(\d+ 1 (?:\\.|[^\\ ])+) (.*)", re.S)
 _LISTS_FROM_ZERO = re.compile(r"^(SecurityGroup|ResourceId|Tag)\.(\d+)")
