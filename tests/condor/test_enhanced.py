@@ -6,114 +6,16 @@ import os
 import random
 import re
 import signal
-import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from tests.condor.lab import CHECKOUT
-from tests.condor.pool import OUR_SERVER, Status
+from tests.condor.pool import Status
 from tests.condor.userlog import Code
+from tests.enhanced.pool_site import PATIENCE, Site
 
 pytestmark = pytest.mark.timeout(600)
-
-BUCKET = "jobs"
-PATIENCE = 300
-KNOBS = (
-    "JOB_ROUTER_POLLING_PERIOD = 2",
-    "MASTER_BACKOFF_CEILING = 1",
-    'JOB_ROUTER_ENVIRONMENT = "TMPDIR=$(TMP_DIR)"',
-)
-
-
-class Site:
-    """A pool with a router, set up by our own command."""
-
-    def __init__(self, pool, box, shared):
-        self.pool, self.box, self.shared = pool, box, shared
-        self.hooks = pool.home / "hooks"
-        for service, call in (("s3", "list_buckets"), ("sqs", "list_queues")):
-            getattr(box.client(service), call)()  # the sandbox is slow to load them
-        self.add_route()
-
-    def add_route(self, *options):
-        pool = self.pool
-        self.configuration = pool.run(
-            *(OUR_SERVER, "enhanced", "setup", "--dir", self.hooks, "--url", self.box.url),
-            *("--access-key-file", pool.access_key_file, "--secret-key-file", pool.secret_key_file),
-            *("--ami", "ami-12c6146b", "--instance-type", "t3.micro", "--bucket", BUCKET),
-            *options,
-        ).stdout
-
-    def start(self, before=""):
-        self.pool.start(before, self.configuration, *KNOBS)
-
-    def start_as_root(self):
-        """As installed pools are: the daemons switch users, and the spool changes hands."""
-        pool = self.pool
-        folders = [pool.folder / name for name in ("log", "spool", "execute", "lock", "run")]
-        subprocess.run(["install", "-d", "-o", "condor", *folders], check=True)
-        subprocess.run(["install", "-d", "-m", "1777", pool.folder / "tmp"], check=True)
-        lines = (
-            *(f"ALLOW_{level} = *" for level in ("WRITE", "DAEMON")),
-            f"EC2_GAHP = {OUR_SERVER}",
-            f"EC2_GAHP_LOG = {pool.home}/EC2GahpLog",
-            f"EC2_GAHP_STATE_DIR = {pool.home}/state",
-        )
-        command = [CHECKOUT / "scripts/personal-condor", pool.folder, *lines, *KNOBS]
-        subprocess.run([*command, self.configuration], env=pool.environment, check=True)
-
-    def submit(self, name, script, options=(), **commands):
-        """The job has a folder of its own, and notes each of its runs."""
-        self.pool.run("mkdir", "-p", name)
-        text = f"#!/bin/sh\necho run >>{self.shared}/{name}.runs\n{script}\n"
-        usual = {
-            "executable": self.pool.write(f"{name}.sh", text, 0o755),
-            "initialdir": name,
-            "output": "out",
-            "error": "err",
-            "+WantAWS": "true",
-        }
-        return self.pool.submit(usual | commands, options=options)[0]
-
-    def runs(self, name):
-        path = self.shared / f"{name}.runs"
-        return len(path.read_text().split()) if path.exists() else 0
-
-    def read(self, path):
-        return (self.pool.home / path).read_bytes()
-
-    def wait(self, condition, what):
-        return self.pool.wait_until(condition, what, PATIENCE, every=1)
-
-    def finished(self, job):
-        return self.wait(lambda: self.pool.history().get(job), f"{job} leaves the queue")
-
-    def held(self, job, times=1):
-        self.pool.wait_for(Code.HELD, job, times, PATIENCE)
-        return self.pool.queue()[job]
-
-    def routed(self, job):
-        ads = (ad for ad in self.pool.history().values() if ad.get("RoutedFromJobId") == job)
-        return sorted(ads, key=lambda ad: ad["ClusterId"])
-
-    def leftovers(self):
-        objects = self.box.client("s3").list_objects_v2(Bucket=BUCKET).get("Contents", [])
-        queues = self.box.client("sqs").list_queues().get("QueueUrls", [])
-        return [*self.box.alive(), *(each["Key"] for each in objects), *queues]
-
-    def settle(self):
-        def is_tidy():
-            routed = [ad for ad in self.pool.queue().values() if "RoutedFromJobId" in ad]
-            return not routed and not self.leftovers()
-
-        self.wait(is_tidy, "no routed job, instance, object or queue is left")
-
-    def wrap(self, hook, before="", after=""):
-        """Run shell commands around a hook, in which $PPID is the router."""
-        head, _, command = (self.hooks / hook).read_text().rstrip().rpartition("\n")
-        self.pool.write(f"hooks/{hook}", f"{head}\n{before}\n{command}\n{after}\n", 0o755)
 
 
 @pytest.fixture

@@ -31,7 +31,7 @@ def run(text: str, folder: str) -> str:
     try:
         asyncio.run(_sweep(Attempt.of(routed), keep))
     except Exception as error:
-        waited = time.time() - source.integer("EnteredCurrentStatus")
+        waited = time.time() - max(ad.integer("EnteredCurrentStatus") for ad in (source, routed))
         if isinstance(error, Failure) and error.passing and waited < PATIENCE_SECONDS:
             _stop_instance(routed)
             raise
