@@ -167,11 +167,17 @@ async def test_hanging_launches_are_bounded_and_delay_no_stop():
 
 @virtual
 async def test_calls_that_miss_their_turn_fail_as_throttled_and_leave_the_lane_usable():
-    quota = Quota(call_timeout=10)
-    outcomes = await asyncio.gather(*(quota.calls() for _ in range(200)), return_exceptions=True)
+    """Whoever heads too long a queue is near the deadline; a call cut short would be in doubt."""
+    quota = Quota(call_timeout=20)
+
+    async def late(place):
+        await asyncio.sleep(place / 50)
+        await quota.calls()
+
+    outcomes = await asyncio.gather(*map(late, range(200)), return_exceptions=True)
     failures = [outcome for outcome in outcomes if isinstance(outcome, Failure)]
     assert {(failure.kind, failure.in_doubt) for failure in failures} == {(Kind.THROTTLED, False)}
-    assert now() <= 8.01
+    assert now() <= 16 + 4
     assert await quota.calls() < 2
 
 
