@@ -146,9 +146,9 @@ def main():
     application = web.Application()
     application.router.add_get("/truth", ec2.truth)
     application.router.add_route("*", "/", ec2.answer)
-    listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
+    listener = socket.create_server(("127.0.0.1", 0))
     print(listener.getsockname()[1], flush=True)
-    web.run_app(application, sock=listener, backlog=1024, print=None, access_log=None)
+    web.run_app(application, sock=listener, print=None, access_log=None, handler_cancellation=True)
 
 
 if __name__ == "__main__":
