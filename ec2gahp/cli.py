@@ -72,6 +72,8 @@ def _server_flags(words: list[str]) -> dict[str, str]:
 
 
 def _serve(flags: dict[str, str]) -> None:
+    while os.open(os.devnull, os.O_RDWR) < 3:  # a closed standard stream must not be reused
+        pass
     # Stray output aborts the grid manager, so only our duplicate leads to it.
     protocol = os.dup(1)
     os.dup2(2, 1)

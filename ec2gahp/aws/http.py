@@ -126,6 +126,8 @@ def tls_context(settings: Settings, certificate: Certificate | None = None) -> s
         path = "' and '".join(filter(None, (settings.ca_file, settings.ca_dir)))
         failure = file_failure("load the trusted authorities from", path, error)
         raise failure.but(code="E_CURL_IO", kind=Kind.TRANSIENT) from None
+    # As curl does, on every Python: 3.13's strictness refuses many private clouds' authorities.
+    context.verify_flags = ssl.VERIFY_X509_TRUSTED_FIRST | ssl.VERIFY_X509_PARTIAL_CHAIN
     if certificate:
         try:
             context.load_cert_chain(*certificate, password="")  # never prompt for one

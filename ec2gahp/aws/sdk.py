@@ -35,6 +35,7 @@ from ec2gahp.model import Account
 from ec2gahp.runtime import Runtime
 from ec2gahp.settings import Settings
 
+MAX_QUERY = 2 * 2**20  # far more than EC2 takes, and still quick to encode on the loop
 _HIDDEN = b"(hidden)"
 _SHORTEST_SECRET = 8  # hiding a shorter one would mangle ordinary words
 
@@ -87,6 +88,8 @@ class _RawSession(AIOHTTPSession):  # type: ignore[misc]
 
 def _use_query_parameters(params: dict[str, Any], **_: Any) -> None:
     call = _attempt.get().call
+    if sum(len(name) + len(value) for name, value in call.params.items()) > MAX_QUERY:
+        raise bad_argument(f"The parameters of {call.operation} take over {MAX_QUERY:,} bytes.")
     query = {"Version": params["body"]["Version"], **call.params, "Action": call.operation}
     params["body"] = urlencode(query, errors="surrogateescape").encode()
 

@@ -139,6 +139,7 @@ async def test_what_an_owner_can_get_wrong_fails_with_its_name(gahp, box, tmp_pa
         ({"access_key_file": "/no/such/file"}, "E_FILE_IO", "/no/such/file"),
         ({"data_file": str(tmp_path / "pipe")}, "E_FILE_IO", "not a regular file"),
         ({"data_file": "nul\0byte"}, "E_FILE_IO", "nul?byte"),
+        ({"data": "x" * 3 * 2**20}, "E_INVALID_ARGUMENT", "2,097,152 bytes"),
         ({"max_count": "many"}, "E_INVALID_ARGUMENT", "many"),
         ({"devices": "sdb"}, "E_INVALID_ARGUMENT", "sdb"),
         ({"groups": ["NULL"]}, "E_INVALID_ARGUMENT", "NULL"),

@@ -45,6 +45,11 @@ def test_it_takes_htcondors_arguments(flags, tmp_path):
     assert (done.returncode, done.stdout.splitlines()[1:]) == (0, [b"S"])
 
 
+def test_without_standard_error_the_log_stays_out_of_the_protocol():
+    done = serve(input=b"WRONG\n", preexec_fn=lambda: os.close(2))
+    assert done.stdout.splitlines()[1:] == [b"E"]
+
+
 def test_a_mistyped_subcommand_is_wrong_use():
     done = serve("consol", input=b"")
     assert (done.returncode, done.stdout) == (2, b"")
