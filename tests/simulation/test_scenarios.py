@@ -67,6 +67,7 @@ async def test_a_removed_job_awaits_its_launch_although_listings_have_long_been_
     job = submit(world)
     await until(lambda: len(alive(world)) == 2)
     world.cloud.machines[alive(world)[1]].born += 280  # listings lag behind it
+    await asyncio.sleep(75)  # for START to give its place back
     world.schedd.remove(job)
     await until(lambda: not world.schedd.queue)
     assert not alive(world)

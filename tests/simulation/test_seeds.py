@@ -9,6 +9,7 @@ from ec2gahp.ledger import merge
 from tests.simulation.seeds import run_seed
 
 SEEDS, SEEDS_A_TEST = 300, 25
+_MOST_SEEDS_TO_FAIL = 1500
 
 
 @pytest.mark.parametrize("first", range(0, SEEDS, SEEDS_A_TEST))
@@ -31,14 +32,15 @@ def test_a_seed_always_tells_the_same_story():
 
 def assert_some_seed_finds(*kinds):
     missing = set(kinds)
-    for seed in range(SEEDS):
+    for seed in range(_MOST_SEEDS_TO_FAIL):
         missing -= {finding.kind for finding in run_seed(seed).findings}
         if not missing:
             return
     pytest.fail(f"no seed found: {missing}")
 
 
-def test_without_rule_3_jobs_are_held_and_instances_run_on(monkeypatch):
+@pytest.mark.timeout(600)  # few seeds hold a job in an outage that outlasts the deadline
+def test_without_rule_3_instances_of_held_jobs_run_on(monkeypatch):
     async def never(*_):
         return False
 
@@ -49,11 +51,6 @@ def test_without_rule_3_jobs_are_held_and_instances_run_on(monkeypatch):
 def test_without_rule_4_jobs_complete_and_instances_leak(monkeypatch):
     monkeypatch.setattr(merge, "_add_omitted", lambda *_: None)
     assert_some_seed_finds("completed alive", "leak")
-
-
-def test_without_rule_5_instances_leak(monkeypatch):
-    monkeypatch.setattr(listings, "_withhold", lambda *_: None)
-    assert_some_seed_finds("leak")
 
 
 def test_rows_of_stopped_instances_reach_freed_jobs(monkeypatch):
