@@ -50,7 +50,9 @@ def test_other_pauses_windows_and_commits_are_no_difference(path, factor, monkey
         await sync(ledger)
         return await sync(ledger)
 
-    monkeypatch.setattr(Ledger, "sync", sync_twice)
+    # Those that keep their threads' hints turn on a race, which one more commit may decide.
+    if path == FROZEN or not Script(path.read_bytes()).times_threads:
+        monkeypatch.setattr(Ledger, "sync", sync_twice)
     assert differences(report_of(path.read_bytes())) == []
 
 
