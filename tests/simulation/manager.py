@@ -1,6 +1,6 @@
 """One life of a grid manager: its server, its limits, its pings and polls, and its schedd.
 
-It follows HTCondor 23.9.6, faults included. `tracker` has what it does for each job.
+It follows HTCondor 23.9.6, faults included. `states` has what it does for each job.
 """
 
 import asyncio
@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from tests.simulation.cloud import now
 from tests.simulation.process import Process
 from tests.simulation.schedd import HELD, REMOVED
-from tests.simulation.tracker import Tracker
+from tests.simulation.states import JobStates
 
 _FIRST_CONTACT = _SCHEDD_DELAY = 5
 _POLL_INTERVAL = 60
@@ -116,7 +116,7 @@ class Manager:
                 if job.ad.managed and job.ad.status not in (HELD, REMOVED):
                     job.released_mid_stop |= job.stopped
                 job.ad.managed = True
-                self.trackers[job] = Tracker(self, job)
+                self.trackers[job] = JobStates(self, job)
         for job, tracker in list(self.trackers.items()):
             if job.ad.status in (HELD, REMOVED):
                 tracker.hear_from_schedd()
