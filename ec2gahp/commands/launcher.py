@@ -14,7 +14,7 @@ from ec2gahp.commands.ping import honours_tokens, is_known_to_honour_tokens
 from ec2gahp.failures import Failure
 from ec2gahp.ledger import merge
 from ec2gahp.ledger.records import GOING, Launch, launch_name
-from ec2gahp.model import Instance
+from ec2gahp.model import CONSISTENCY_WINDOW, Instance
 
 _TOKEN_IS_TAKEN = ("IdempotentInstanceTerminated", "IdempotentParameterMismatch")
 _ALONE: list[str] = []  # a batch's answers to a member that it did not serve
@@ -128,23 +128,27 @@ async def _launch_alone(context: Context, params: Params, token: str, count: int
         try:
             rows = await launching.exactly_once(context, call, look, record.in_doubt)
         except Failure as failure:
-            rows = await _instances_of_taken_token(context, failure, token)
+            rows = await _instances_of_taken_token(context, failure, record)
         for sibling, row in enumerate(rows):
             context.book.put(_launched(replace(record, sibling=sibling), row, context.now()))
     return [row.id for row in rows]
 
 
 async def _instances_of_taken_token(
-    context: Context, failure: Failure, token: str
+    context: Context, failure: Failure, record: Launch
 ) -> list[Instance]:
     """A job whose instance has ended, or whose user data has changed, still owns that instance."""
     if not context.for_grid_manager or failure.aws_code not in _TOKEN_IS_TAKEN:
         raise failure
-    context.errand.in_doubt = True
-    rows = await listing.instances(context.errand, listing.only("client-token", token))
-    if rows:
-        return list(rows.values())[:1]
-    raise failure
+    errand = context.errand
+    # After a lost reply the instance may be new, and so not listed yet.
+    latest = context.now() + (CONSISTENCY_WINDOW if errand.in_doubt or record.in_doubt else 0)
+    errand.in_doubt = True
+    while not (rows := await listing.instances(errand, listing.only("client-token", record.token))):
+        if context.now() >= latest:
+            raise failure
+        await launching.pause_between_looks(context)
+    return list(rows.values())[:1]
 
 
 async def _launch_batch(context: Context, params: Params, tokens: list[str]) -> Outcomes[list[str]]:

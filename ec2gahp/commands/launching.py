@@ -100,10 +100,14 @@ async def _look_a_while(context: Context, look: Callable[[], Awaitable[T | None]
     for _ in range(_LOOKS - 1):
         if found := await look():
             return found
-        if context.errand.allowance.remaining < _LOOK_PAUSE:
-            raise unknown_outcome()
-        await asyncio.sleep(_LOOK_PAUSE)
+        await pause_between_looks(context)
     return await look()
+
+
+async def pause_between_looks(context: Context) -> None:
+    if context.errand.allowance.remaining < _LOOK_PAUSE:
+        raise unknown_outcome()
+    await asyncio.sleep(_LOOK_PAUSE)
 
 
 def unknown_outcome() -> Failure:

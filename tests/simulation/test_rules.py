@@ -63,6 +63,17 @@ async def test_rule_2_a_token_whose_instance_has_ended_never_launches_anew(world
 
 
 @story()
+async def test_rule_2_an_instance_that_ends_before_it_is_listed_is_waited_for(world):
+    world.network.fail_next("RunInstances", "lost hang")
+    launching = asyncio.create_task(Gahp(world).launched("token"))
+    await until(lambda: alive(world))
+    (machine,) = world.cloud.machines.values()
+    machine.stops, machine.shutdown_seconds = now(), 1
+    hide(world, machine.id, 200)
+    assert await launching == machine.id
+
+
+@story()
 async def test_rule_3_a_stop_outlives_an_outage_and_a_kill(world):
     gahp = Gahp(world)
     instance = await gahp.launched("token")
