@@ -4,7 +4,9 @@ import asyncio
 import statistics
 from typing import NamedTuple
 
+from ec2gahp.aws.listing import PAGE_SIZE
 from ec2gahp.commands.listings import INSTANCE_COLUMNS
+from scripts.benchmarks.ec2 import LATENCY
 from scripts.benchmarks.figures import Figure
 from scripts.benchmarks.rig import OURS, THEIRS, expect, timed, warm
 
@@ -49,6 +51,7 @@ async def listing():
     ours, theirs = [await _measure(program, 10_000, 7) for program in (OURS, THEIRS)]
     label = "Listing 10,000 instances, seconds"
     yield Figure(label, ours.seconds, theirs.seconds, at_most=0.8, of_ratio=True)
+    yield Figure("  of which the latency of its pages", 10_000 / PAGE_SIZE * LATENCY, LATENCY)
 
 
 async def large_listing():
