@@ -43,12 +43,12 @@ class Quota(Remote):
 
         self._callers = [asyncio.create_task(caller()) for _ in range(50)]
 
-    async def watch(self, seconds):
-        """Over the next seconds: the share of the quota used, and that of calls throttled."""
+    async def expect_good_use(self, seconds, least_used=0.9, most_throttled=0.1):
         before = len(self.sent)
         await asyncio.sleep(seconds)
         throttled = [sent.reply is THROTTLED for sent in self.sent[before:]]
-        return throttled.count(False) / seconds / self.refill, sum(throttled) / len(throttled)
+        assert throttled.count(False) / seconds / self.refill > least_used
+        assert sum(throttled) / len(throttled) < most_throttled
 
 
 @virtual
@@ -72,9 +72,7 @@ async def test_a_documented_quota_is_used_with_few_throttled_calls(operation, bu
     quota.keep_busy()
     await asyncio.sleep(1)
     for _ in range(3):
-        used, throttled = await quota.watch(30)
-        assert used > 0.95
-        assert throttled < 0.1
+        await quota.expect_good_use(30, least_used=0.95)
 
 
 @pytest.mark.parametrize("refill", [3, 10, 25])
@@ -83,9 +81,7 @@ async def test_a_higher_quota_is_found(refill):
     quota = Quota(refill)
     quota.keep_busy()
     await asyncio.sleep(90)
-    used, throttled = await quota.watch(60)
-    assert used > 0.9
-    assert throttled < 0.1
+    await quota.expect_good_use(60)
 
 
 @pytest.mark.parametrize("left", [1, 0.3])
@@ -96,14 +92,10 @@ async def test_it_backs_off_while_others_drain_the_bucket_and_comes_back(left):
     await asyncio.sleep(60)
     quota.refill = left
     await asyncio.sleep(60)
-    used, throttled = await quota.watch(300)
-    assert used > 0.9
-    assert throttled < 0.2
+    await quota.expect_good_use(300, most_throttled=0.2)
     quota.refill = 2
     await asyncio.sleep(90)
-    used, throttled = await quota.watch(120)
-    assert used > 0.9
-    assert throttled < 0.1
+    await quota.expect_good_use(120)
 
 
 @virtual
@@ -113,9 +105,7 @@ async def test_a_raised_quota_that_is_taken_back_costs_few_calls():
     await asyncio.sleep(120)
     quota.refill = 2
     await asyncio.sleep(10)
-    used, throttled = await quota.watch(60)
-    assert used > 0.9
-    assert throttled < 0.1
+    await quota.expect_good_use(60)
 
 
 @virtual
