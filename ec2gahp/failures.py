@@ -69,7 +69,9 @@ def bad_argument(message: str) -> Failure:
 def one_line(text: str) -> str:
     """Make text fit for a hold reason, a log or a terminal."""
     text = " ".join(_URL_USER.sub("", text[: 8 * MAX_MESSAGE]).split())
-    data = "".join(c if c.isprintable() else "?" for c in text).encode()
+    if not text.isprintable():
+        text = "".join(c if c.isprintable() else "?" for c in text)
+    data = text.encode()
     if len(data) > MAX_MESSAGE:
         return data[: MAX_MESSAGE - 3].decode(errors="ignore") + "..."
     return data.decode()

@@ -7,6 +7,7 @@ import os
 import queue
 import stat
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import structlog
@@ -16,6 +17,7 @@ from ec2gahp.files import open_private
 from ec2gahp.settings import Settings
 
 _BACKLOG = 10_000  # events; beyond that they are dropped
+_GROUP, _GATHER_SECONDS = 32, 0.05
 _STDERR = 2
 
 
@@ -26,6 +28,7 @@ class Log:
         self._path = path
         self._events: queue.Queue[dict[str, Any] | None] = queue.Queue(_BACKLOG)
         self._writer: threading.Thread | None = None
+        self._closing = threading.Event()
         self._complained = False
         structlog.configure(
             processors=[
@@ -52,6 +55,7 @@ class Log:
     def close(self, seconds: float) -> None:
         self.start(Settings())
         assert self._writer
+        self._closing.set()
         with contextlib.suppress(queue.Full):
             self._events.put_nowait(None)
         self._writer.join(seconds)
@@ -59,16 +63,29 @@ class Log:
     def _write_all(self, settings: Settings) -> None:
         render = _renderer(settings)
         pid = os.getpid()
-        while (event := self._events.get()) is not None:
-            clean = {name: _clean(value) for name, value in event.items() if value is not None}
-            line = f"{render(None, '', clean | {'pid': pid})}\n".encode()
-            if not (self._path and self._append(self._path, line, settings.log_size)):
+        for events in self._groups():
+            lines = (f"{render(None, '', _clean(event) | {'pid': pid})}\n" for event in events)
+            data = "".join(lines).encode()
+            if not (self._path and self._append(self._path, data, settings.log_size)):
                 with contextlib.suppress(OSError):
-                    os.write(_STDERR, line)
+                    os.write(_STDERR, data)
 
-    def _append(self, path: str, line: bytes, limit: int) -> bool:
+    def _groups(self) -> Iterator[list[dict[str, Any]]]:
+        """Several events to a write: each system call here takes turns with the loop."""
+        while (first := self._events.get()) is not None:
+            if self._events.qsize() < _GROUP:
+                self._closing.wait(_GATHER_SECONDS)
+            events = [first]
+            while len(events) < _GROUP and not self._events.empty():
+                if (event := self._events.get()) is None:
+                    yield events
+                    return
+                events.append(event)
+            yield events
+
+    def _append(self, path: str, data: bytes, limit: int) -> bool:
         try:
-            _append_bounded(path, line, limit)
+            _append_bounded(path, data, limit)
         except OSError as error:
             if not self._complained:
                 self._complained = True
@@ -96,18 +113,22 @@ def _renderer(settings: Settings) -> Any:
     )
 
 
-def _clean(value: object) -> object:
-    return value if isinstance(value, int | float) else one_line(str(value))
+def _clean(event: dict[str, Any]) -> dict[str, Any]:
+    return {
+        name: value if isinstance(value, int | float) else one_line(str(value))
+        for name, value in event.items()
+        if value is not None
+    }
 
 
-def _append_bounded(path: str, line: bytes, limit: int) -> None:
+def _append_bounded(path: str, data: bytes, limit: int) -> None:
     """Opens the file anew each time, since any of the processes that share it may rotate it."""
     with contextlib.suppress(FileNotFoundError):
         if stat.S_ISCHR(os.lstat(path).st_mode) and path == os.devnull:
             return
     descriptor = open_private(path, os.O_WRONLY | os.O_APPEND)
     try:
-        os.write(descriptor, line)
+        os.write(descriptor, data)
         if os.fstat(descriptor).st_size >= limit:
             _rotate(path, descriptor)
     finally:

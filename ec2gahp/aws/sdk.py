@@ -6,6 +6,7 @@ calls, and one client serves every account on an endpoint.
 
 import asyncio
 import contextlib
+import functools
 import hashlib
 import os
 from contextvars import ContextVar
@@ -21,6 +22,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.configprovider import BOTOCORE_DEFAUT_SESSION_VARIABLES
 from botocore.exceptions import ParamValidationError
 from botocore.httpsession import ProxyConfiguration
+from botocore.utils import get_environ_proxies
 
 from ec2gahp import __version__
 from ec2gahp.aws import endpoints, signing
@@ -48,8 +50,9 @@ class _Attempt:
     call: Call[Any]
     region: str
     now: float
-    keys: Keys | None
-    certificate: Certificate | None
+    proxy: str | None
+    keys: Keys | None = None
+    certificate: Certificate | None = None
     upload: BinaryIO | None = None
     digest: str | None = None
     reply: Reply | None = None
@@ -63,35 +66,36 @@ class _Answered(Exception):
 
 
 class _RawSession(AIOHTTPSession):  # type: ignore[misc]
-    def __init__(self, proxies: dict[str, str], **options: Any) -> None:
-        super().__init__(proxies=proxies, **options)
-        self._proxies = ProxyConfiguration(proxies)
-
     async def send(self, request: Any) -> None:
-        attempt = _attempt.get()
-        headers = {k: v.decode() if isinstance(v, bytes) else v for k, v in request.headers.items()}
-        if attempt.upload:
-            headers["Content-Length"] = str(os.fstat(attempt.upload.fileno()).st_size)
-        attempt.reply = await attempt.http.send(
-            Outgoing(
-                request.method,
-                request.url,
-                headers,
-                attempt.upload or request.body,
-                self._proxies.proxy_url_for(request.url),
-                attempt.certificate,
-                attempt.call.download,
-            )
-        )
-        raise _Answered
+        await _send(request.method, request.url, request.headers, request.body)
 
 
-def _use_query_parameters(params: dict[str, Any], **_: Any) -> None:
+async def _send_query(params: dict[str, Any], **_: Any) -> None:
+    """EC2's calls leave the client early: its remaining steps only slow a launch down."""
     call = _attempt.get().call
     if sum(len(name) + len(value) for name, value in call.params.items()) > MAX_QUERY:
         raise bad_argument(f"The parameters of {call.operation} take over {MAX_QUERY:,} bytes.")
     query = {"Version": params["body"]["Version"], **call.params, "Action": call.operation}
-    params["body"] = urlencode(query, errors="surrogateescape").encode()
+    body = urlencode(query, errors="surrogateescape").encode()
+    request = AWSRequest(params["method"], params["url"], params["headers"], body)
+    _sign(request)
+    await _send(request.method, request.url, request.headers, body)
+
+
+async def _send(method: str, url: str, signed_headers: Any, body: Any) -> None:
+    attempt = _attempt.get()
+    headers = {k: v.decode() if isinstance(v, bytes) else v for k, v in signed_headers.items()}
+    if attempt.upload:
+        headers["Content-Length"] = str(os.fstat(attempt.upload.fileno()).st_size)
+    body, download = attempt.upload or body, attempt.call.download
+    request = Outgoing(method, url, headers, body, attempt.proxy, attempt.certificate, download)
+    attempt.reply = await attempt.http.send(request)
+    raise _Answered
+
+
+def _proxy_for(url: str) -> str | None:
+    proxy: str | None = ProxyConfiguration(get_environ_proxies(url)).proxy_url_for(url)
+    return proxy
 
 
 def _sign(request: Any, **_: Any) -> None:
@@ -129,6 +133,8 @@ class Sdk:
         self._http = Http(settings, runtime)
         self._role = InstanceRole(settings.metadata_url, self._http.session)
         self._clients: dict[tuple[str, Endpoint], Any] = {}
+        self._readings: dict[Account, asyncio.Task[Keys]] = {}
+        self._proxy_for = functools.cache(_proxy_for)
         self._creating = asyncio.Lock()
         self._open = contextlib.AsyncExitStack()
         self._open.push_async_callback(self._http.session.close)
@@ -136,7 +142,7 @@ class Sdk:
     async def send(self, account: Account, call: Call[Any], now: float) -> Reply:
         endpoint = endpoints.parse(account.url, self._settings.region)
         client = await self._client(call.service, endpoint)
-        attempt = _Attempt(self._http, call, endpoint.region, now, None, None)
+        attempt = _Attempt(self._http, call, endpoint.region, now, self._proxy_for(endpoint.url))
         if endpoint.uses_certificate:
             attempt.certificate = (account.access_key_file, account.secret_key_file)
         else:
@@ -196,7 +202,11 @@ class Sdk:
             raise Failure("E_FILE_IO", f"Both key files must be {FROM_INSTANCE}, or neither.")
         if named:
             return await self._role.keys()
-        return await self._runtime.offload(read_keys, self._files, account)
+        # Calls that leave together share one reading, since a thread for each is costly.
+        if (reading := self._readings.get(account)) is None or reading.done():
+            work = self._runtime.offload(read_keys, self._files, account)
+            reading = self._readings[account] = asyncio.create_task(work)
+        return await asyncio.shield(reading)
 
     async def _client(self, service: str, endpoint: Endpoint) -> Any:
         if (service, endpoint) not in self._clients:
@@ -223,7 +233,7 @@ class Sdk:
                 service, region_name=endpoint.region, endpoint_url=endpoint.url, config=config
             )
         )
-        client.meta.events.register("before-call.ec2", _use_query_parameters)
+        client.meta.events.register("before-call.ec2", _send_query)
         client.meta.events.register_last("request-created", _sign)
         return client
 

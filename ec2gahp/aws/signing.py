@@ -30,10 +30,16 @@ def _credentials(keys: Keys) -> Any:
 class _Signer(auth.SigV4Auth):  # type: ignore[misc]
     now: float
     digest: str | None
+    _headers: Any = None
 
     def _modify_request_before_signing(self, request: Any) -> None:
         request.context["timestamp"] = time.strftime(auth.SIGV4_TIMESTAMP, time.gmtime(self.now))
         super()._modify_request_before_signing(request)
+
+    def headers_to_sign(self, request: Any) -> Any:
+        """Asked for twice, and botocore's kind of mapping is slow."""
+        self._headers = self._headers or super().headers_to_sign(request)
+        return self._headers
 
     def payload(self, request: Any) -> Any:
         return self.digest or super().payload(request)

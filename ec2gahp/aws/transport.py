@@ -52,5 +52,6 @@ def _import_sdk(services: tuple[str, ...]) -> Any:
     session = sdk.isolated_session()
     for service in services:
         sdk.load_model(session, service)
+    gc.set_threshold(20_000)  # at the usual 700, it keeps walking requests that are under way
     gc.freeze()  # or each full collection walks the SDK's models, and stalls the loop
     return session
