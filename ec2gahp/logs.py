@@ -73,7 +73,7 @@ class Log:
     def _groups(self) -> Iterator[list[dict[str, Any]]]:
         """Several events to a write: each system call here takes turns with the loop."""
         while (first := self._events.get()) is not None:
-            if self._events.qsize() < _GROUP:
+            if self._path and self._events.qsize() < _GROUP:  # a person reads stderr at once
                 self._closing.wait(_GATHER_SECONDS)
             events = [first]
             while len(events) < _GROUP and not self._events.empty():

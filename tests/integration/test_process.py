@@ -133,7 +133,8 @@ def test_a_log_that_several_processes_share_stays_bounded_and_whole(tmp_path, mo
         server.communicate()
     logs = [path.read_text() for path in tmp_path.glob("log*")]
     assert (tmp_path / "log.old").exists()
-    assert all(len(text) < 8192 + 1000 for text in logs)
+    # Each process may finish a write, of up to 32 lines, before one of them rotates the file.
+    assert all(len(text) < 8192 + len(servers) * 32 * 150 for text in logs)
     assert all(re.fullmatch(r"time=\S+ pid=\d+ level=.*", x) for x in "".join(logs).splitlines())
 
 
