@@ -45,6 +45,7 @@ class Bundle:
 class Links:
     """Presigned URLs: each allows one operation on one object, or one fixed message."""
 
+    delete_marker: str
     get_inputs: str
     put_outputs: str
     delete_outputs: str
@@ -79,6 +80,7 @@ def write(job: Job, inputs: Bundle, links: Links, deadline: float) -> bytes:
     manifest = {
         "version": VERSION,
         "deadline": deadline,
+        "marker": {"delete": links.delete_marker},
         "job": {
             "executable": job.executable,
             "arguments": job.arguments,

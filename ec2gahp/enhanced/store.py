@@ -112,7 +112,7 @@ class Store:
         await self._call(Call("s3", "DeleteObject", params, documents.nothing))
 
     async def _list(self, prefix: str) -> dict[str, int]:
-        """One page, of up to 1,000: an attempt has four objects."""
+        """One page, of up to 1,000: an attempt has five objects."""
         params = {"Bucket": self.attempt.bucket, "Prefix": prefix, "EncodingType": "url"}
         return await self._call(Call("s3", "ListObjectsV2", params, _sizes))
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from ec2gahp.enhanced.attempt import URL_SECONDS
 from tests.condor.pool import Status
 from tests.condor.userlog import Code
 from tests.enhanced.pool_site import PATIENCE, Site
@@ -19,10 +20,11 @@ pytestmark = pytest.mark.timeout(600)
 
 
 @pytest.fixture
-def site(pool):
+def site(pool, request):
     from ec2gahp.sandbox import Sandbox
 
-    with Sandbox(run_agents=True) as box, tempfile.TemporaryDirectory() as shared:
+    boots = getattr(request, "param", "boots") == "boots"
+    with Sandbox(run_agents=boots) as box, tempfile.TemporaryDirectory() as shared:
         os.chmod(shared, 0o777)  # stands in for the world outside, which a job may touch
         yield Site(pool, box, Path(shared))
 
@@ -182,6 +184,29 @@ def test_instances_that_die_are_retried_within_a_bound(site):
     assert (ad["ExitCode"], ad["EC2JobSuccessful"], ad["EC2RunAttempts"]) == (0, True, 4)
     assert site.read("job/out") == b"done\n"
     assert len(site.pool.events(Code.TERMINATED)) == 1
+
+
+@pytest.mark.parametrize("site", ["never boots"], indirect=True)
+def test_an_image_that_never_starts_the_agent_is_given_up(site):
+    site.add_route("--max-attempts", "2")
+    site.configuration = site.configuration.replace("@end", "SET EC2BootTimeout 3\n@end")
+    site.start()
+    reason = site.held(site.submit("job", "true"))["HoldReason"]
+    assert "gave up after 2 attempts" in reason
+    assert "did not start the agent within 3 s; check that ami-12c6146b has cloud-init" in reason
+    site.settle()
+    assert len(site.box.instances()) == 2
+
+
+@pytest.mark.parametrize("site", ["never boots"], indirect=True)
+def test_an_instance_that_outlives_its_urls_is_stopped(site):
+    site.add_route("--max-attempts", "1")
+    sooner = f"printf '%s\\n' \"$ad\" | sed 's/> {URL_SECONDS}$/> 60/'"
+    site.wrap("translate", before="ad=$(", after=f") || exit 1\n{sooner}")
+    site.start()
+    assert "gave up after 1 attempt;" in site.held(site.submit("job", "true"))["HoldReason"]
+    site.settle()
+    assert len(site.box.instances()) == 1
 
 
 OTHER_ROUTE = """

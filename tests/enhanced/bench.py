@@ -128,7 +128,8 @@ class Bench:
         self.complete()
 
     def status(self):
-        os.utime(Path(self.routed.string("EC2UserDataFile")).with_name("progress-url"), (0, 0))
+        for url_file in Path(self.routed.string("EC2UserDataFile")).parent.glob("*-url"):
+            os.utime(url_file, (0, 0))  # or the hook would not ask again so soon
         printed = status.run(self.routed.text, str(self.hooks))
         self.edit(self.routed_id, printed)
         return printed

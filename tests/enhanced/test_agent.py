@@ -33,6 +33,10 @@ class Objects(http.server.BaseHTTPRequestHandler):
         self.server.objects[self.path] = self.rfile.read(int(self.headers["Content-Length"]))
         self.answer(200)
 
+    def do_DELETE(self):
+        del self.server.objects[self.path]
+        self.answer(204)
+
     def answer(self, status):
         body = self.server.objects.get(self.path, b"") if self.command == "GET" else b""
         self.send_response_only(status)
@@ -50,6 +54,7 @@ def s3():
         server.objects = {
             "/manifest": (SAMPLES / "manifest.json").read_text().replace("HOST", host).encode(),
             "/inputs": (SAMPLES / "inputs").read_bytes(),
+            "/marker": b"",
         }
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         yield server
@@ -71,6 +76,7 @@ def test_a_manifest_of_version_1_runs_unprivileged_in_an_ascii_locale(s3):
     assert rest == ["one", "two", "grüß dich", "oops"]
     assert int(uid) != 0
     assert report.run.exit_code == 3
+    assert "/marker" not in s3.objects
     assert [path for path in s3.asked if "ing" in path] == ["/fetching", "/running", "/uploading"]
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from ec2gahp.aws.gateway import Gateway
 from ec2gahp.enhanced import figures
-from ec2gahp.enhanced.ads import Ad, split
+from ec2gahp.enhanced.ads import REMOVED, RUNNING, Ad, split
 from ec2gahp.enhanced.hooks import cleanup, finalize
 from ec2gahp.enhanced.manifest import Run
 from ec2gahp.failures import Failure
@@ -99,7 +99,7 @@ def test_cleanup_reaches_what_a_killed_router_left(bench):
     bench.submit("true")
     assert bench.translate()
     assert bench.translate()
-    assert len(bench.leftovers()) == 6
+    assert len(bench.leftovers()) == 8
     bench.cleanup()
     bench.cleanup()
     assert bench.leftovers() == []
@@ -127,6 +127,39 @@ def test_the_result_needs_no_message(bench):
     bench.run_instance()
     assert bench.finalize()
     assert (bench.iwd / "out").read_text() == "hello\n"
+
+
+def status_after(bench, seconds):
+    """The routed job's status, after a poll so long into its run."""
+    bench.edit(bench.routed_id, JobStatus=2, JobCurrentStartDate=int(time.time()) - seconds)
+    bench.status()
+    return bench.routed.integer("JobStatus")
+
+
+def test_an_instance_that_never_boots_is_ended_only_when_s3_says_so(bench):
+    bench.submit("true")
+    assert bench.translate()
+    assert status_after(bench, 1700) == RUNNING
+    for kind in ("500", "403", "foreign", "cut", "reset-after"):
+        bench.box.fail(kind, "GetObject")
+        assert status_after(bench, 1900) == RUNNING
+        assert bench.routed.string("EC2Progress") == "booting"
+        bench.box.heal()
+    bench.box.fail("500", "ReceiveMessage")
+    assert status_after(bench, 1900) == REMOVED
+    assert "did not start the agent within 1800 s" in bench.source.string("EC2LastProblem")
+
+
+def test_a_long_job_that_sends_no_message_is_not_taken_for_one_that_never_booted(bench):
+    bench.box.fail("403", "SendMessage")
+    bench.submit("sleep 600")
+    assert bench.translate()
+    for kind in ("foreign", "500"):
+        bench.box.fail(kind, "DeleteObject", times=1)
+    bench.launch()
+    wait_until(lambda: any(call.action == "SendMessage" for call in bench.box.calls))
+    assert status_after(bench, 1900) == RUNNING
+    assert bench.routed.string("EC2Progress") == "fetching"
 
 
 def test_an_agent_takes_back_what_it_uploads_after_cleanup(bench):
@@ -235,7 +268,7 @@ def test_an_outage_during_cleanup_does_not_keep_the_instance(bench):
     assert bench.routed.value("JobStatus") == 3
     bench.edit(SOURCE, EnteredCurrentStatus=int(time.time()) - cleanup.PATIENCE_SECONDS)
     bench.cleanup()
-    assert bench.leftovers() == ["inputs", "manifest"]
+    assert bench.leftovers() == ["inputs", "manifest", "marker"]
 
 
 def test_other_routes_are_left_alone(bench):

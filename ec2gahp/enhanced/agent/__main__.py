@@ -49,6 +49,8 @@ class Agent:
         web.persist("report", UPLOAD_SECONDS, lambda: web.put(url, [data], len(data)))
 
     def work(self, report: Json) -> None:
+        marker = self.manifest["marker"]["delete"]
+        web.persist("delete the boot marker", FETCH_SECONDS, lambda: web.delete(marker))
         self.tell("fetching")
         os.mkdir(files.SCRATCH)
         web.persist("fetch the inputs", FETCH_SECONDS, lambda: files.fetch(self.manifest["inputs"]))
@@ -86,7 +88,7 @@ class Agent:
     def tell(self, phase: str) -> None:
         url = self.manifest["progress"][phase]
         with contextlib.suppress(web.Failed):  # progress is only a courtesy
-            web.persist("tell of progress", 3, lambda: web.touch("GET", url))
+            web.persist("tell of progress", 3, lambda: web.touch(url))
 
     def check_running(self) -> None:
         if time.time() > self.manifest["deadline"]:
@@ -95,7 +97,7 @@ class Agent:
 
     def check_wanted(self) -> None:
         try:
-            web.persist("look for the manifest", 0, lambda: web.touch("GET", self.url))
+            web.persist("look for the manifest", 0, lambda: web.touch(self.url))
         except web.Failed as failure:
             if failure.status in web.GONE:
                 raise Abandoned from None
@@ -103,7 +105,7 @@ class Agent:
     def withdraw(self) -> None:
         """Cleanup runs before the instance is stopped, so it can miss what we upload."""
         for url in (self.manifest["outputs"]["delete"], self.manifest["report"]["delete"]):
-            web.persist("withdraw the result", 30, functools.partial(web.touch, "DELETE", url))
+            web.persist("withdraw the result", 30, functools.partial(web.delete, url))
 
 
 def drop_privileges() -> None:

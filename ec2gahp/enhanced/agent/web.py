@@ -38,8 +38,14 @@ def put(url: str, body: Iterable[bytes], size: int) -> None:
             raise Damaged("the reply is not from S3")
 
 
-def touch(method: str, url: str) -> None:
-    request(method, url).close()
+def delete(url: str) -> None:
+    with request("DELETE", url) as reply:
+        if reply.status != 204:
+            raise Damaged("the reply is not from S3")
+
+
+def touch(url: str) -> None:
+    request("GET", url).close()
 
 
 def _status(error: urllib.error.HTTPError) -> int:

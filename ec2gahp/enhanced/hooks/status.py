@@ -1,10 +1,11 @@
-"""At each poll: report progress, and deal with a routed job that the grid manager has held.
+"""At each poll: report progress, and deal with a routed job that is held or never boots.
 
 Its script always exits 0, since a failure would freeze the job. It prints only changes, and only
 for a running job, because an update that the schedd rejects can fail another job's.
 """
 
 import os
+import time
 
 from ec2gahp.enhanced import progress
 from ec2gahp.enhanced.ads import HELD, RUNNING, Ad, render
@@ -22,12 +23,25 @@ def run(text: str, folder: str) -> str:
     if status != RUNNING or known == progress.PHASES[-1]:
         return ""
     private = os.path.dirname(routed.string("EC2UserDataFile"))
-    try:
-        messages = progress.receive(private, routed.integer("JobCurrentStartDate"))
-    except OSError:
-        return ""
-    phase = progress.furthest(known, messages)
+    started, limit = routed.integer("JobCurrentStartDate"), routed.integer("EC2BootTimeout")
+    phase = progress.furthest(known, progress.receive(private, started))
+    if phase == progress.PHASES[0] and started and 0 < limit < time.time() - started:
+        booted = progress.has_booted(private, started)
+        if booted:
+            phase = progress.PHASES[1]
+        elif booted is not None:
+            instance, image = routed.string("EC2InstanceName"), routed.string("EC2AmiID")
+            problem = f"the instance {instance} did not start the agent within {limit} s"
+            _end_attempt(routed, f"{problem}; check that {image} has cloud-init and can reach S3")
     return render({"EC2Progress": phase}) if phase != known else ""
+
+
+def _end_attempt(routed: Ad, problem: str) -> None:
+    """The router then lifts any hold that it has mirrored, and tries again."""
+    from ec2gahp.enhanced import schedd
+
+    schedd.edit(routed.string("RoutedFromJobId"), {"EC2LastProblem": problem})
+    schedd.remove(routed.job_id)
 
 
 def _unstick(routed: Ad) -> None:
@@ -37,8 +51,7 @@ def _unstick(routed: Ad) -> None:
 
     source_id, reason = routed.string("RoutedFromJobId"), routed.string("HoldReason")
     if routed.integer("HoldReasonCode") == _ABNORMAL_END or TRANSIENT_MARK in reason:
-        schedd.edit(source_id, {"EC2LastProblem": reason})
-        schedd.remove(routed.job_id)  # the router then lifts the hold, and tries again
+        _end_attempt(routed, reason)
     elif (source := schedd.read(source_id)) and source.flag("HoldCopiedFromTargetJob"):
         # As the source's own hold, it ends the attempt, and a release starts another.
         attempts = routed.integer("EC2RunAttempts")

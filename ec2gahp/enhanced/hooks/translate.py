@@ -19,9 +19,10 @@ from ec2gahp.enhanced.routes import Route
 from ec2gahp.failures import Failure, describe
 
 RETRY_SECONDS = 120
+BOOT_SECONDS = 1800  # bare metal is slow to boot, and the agent waits out an outage of S3
 _REPORTING_SECONDS = 3600  # a job that outlasts its URLs is ended in time to say so
 _GRID, _SCHEDULER = 9, 7  # universes
-# For an image that never starts the agent. By then nothing could report any more.
+# For an instance that froze, backstop and all. By then nothing could report any more.
 _LAST_RESORT = f"PeriodicRemove = JobStatus < 3 && time() - QDate > {URL_SECONDS}\n"
 
 
@@ -87,6 +88,7 @@ def _routed_ad(source: Ad, route: Route) -> dict[str, Value]:
         "EC2UserDataFile": str(user_data_file),
         "EC2RunAttempts": attempts + 1,
         "EC2Progress": progress.PHASES[0],
+        "EC2BootTimeout": BOOT_SECONDS,
     }
     return common | attempt.attributes() | instance
 
@@ -107,7 +109,9 @@ async def _prepare(attempt: Attempt, work: Job) -> Path:
 
 async def _publish(remote: store.Store, work: Job, bundle: manifest.Bundle) -> Path:
     queue = await remote.create_queue()
+    await remote.put("marker", progress.MARKER)
     links = manifest.Links(
+        delete_marker=await remote.link("DeleteObject", "marker"),
         get_inputs=await remote.link("GetObject", "inputs"),
         put_outputs=await remote.link("PutObject", "outputs"),
         delete_outputs=await remote.link("DeleteObject", "outputs"),
@@ -118,8 +122,9 @@ async def _publish(remote: store.Store, work: Job, bundle: manifest.Bundle) -> P
     deadline = time.time() + URL_SECONDS - _REPORTING_SECONDS
     await remote.put("manifest", manifest.write(work, bundle, links, deadline))
     user_data = userdata.build(await remote.link("GetObject", "manifest"))
-    receive = await remote.receive_link(queue)
+    receive, marker = await remote.receive_link(queue), await remote.link("GetObject", "marker")
     private = new_private_folder()
-    (private / progress.URL_FILE).write_text(receive)
+    (private / progress.QUEUE_URL_FILE).write_text(receive)
+    (private / progress.MARKER_URL_FILE).write_text(marker)
     (private / "user-data").write_bytes(user_data)
     return private / "user-data"
