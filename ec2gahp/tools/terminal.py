@@ -37,10 +37,13 @@ def paint(text: str, style: Style = Style.PLAIN) -> str:
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str | None]]) -> list[str]:
     """Painted lines, without the columns that are empty in every row."""
+    if not rows:
+        return []
     kept = [n for n in range(len(header)) if any(row[n] for row in rows)]
     cells = [[header[n].upper() for n in kept], *([paint(r[n] or "-") for n in kept] for r in rows)]
-    titles, *body = map(_folded, _padded(cells))
-    return [paint(line, Style.BOLD) for line in titles if rows] + list(chain(*body))
+    width = line_width()
+    titles, *body = (_folded(row, width) for row in _padded(cells))
+    return [paint(line, Style.BOLD) for line in titles] + list(chain(*body))
 
 
 def columns(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -52,9 +55,9 @@ def _padded(rows: Sequence[Sequence[str]]) -> list[list[str]]:
     return [list(map(str.ljust, row, widths)) for row in rows]
 
 
-def _folded(cells: Sequence[str]) -> list[str]:
+def _folded(cells: Sequence[str], width: int) -> list[str]:
     """A row that is too wide for the terminal goes on below, between two cells."""
-    lines, width = list(cells[:1]), line_width()
+    lines = list(cells[:1])
     for cell in cells[1:]:
         if len(lines[-1] + _GAP + cell) > width:
             lines.append(_GAP)
