@@ -131,6 +131,11 @@ class Pool:
     def log(self, name="GridmanagerLog.alice"):
         return _read(self.folder / "log" / name)
 
+    def account(self, url):
+        """The options that name alice's account to our subcommands."""
+        keys = "--access-key-file", self.access_key_file, "--secret-key-file", self.secret_key_file
+        return ("--url", url, *keys)
+
     def wait_until(self, condition, what, timeout=120, every=0.5):
         """Return the condition's first true value, or fail."""
         deadline = time.monotonic() + timeout

@@ -18,11 +18,6 @@ def audit(pool, *words):
     return {f["id"]: (f["kind"], f["job"]) for f in report["findings"]}, report["errors"]
 
 
-def account(pool, url):
-    files = ("--access-key-file", pool.access_key_file, "--secret-key-file", pool.secret_key_file)
-    return ("--url", url, *files)
-
-
 def test_orphans_are_ended_and_queued_jobs_spared(pool, box, judge):
     """Stops that EC2 refuses hold their jobs, and removal without a GridJobId then leaks."""
     pool.start()
@@ -78,7 +73,7 @@ def test_a_stop_that_outlives_the_grid_manager_is_carried_out(pool, box, judge):
 
 def test_the_doctor_reads_the_configuration(pool, box):
     def doctor():
-        return pool.run(OUR_SERVER, "doctor", *account(pool, box.url), check=False)
+        return pool.run(OUR_SERVER, "doctor", *pool.account(box.url), check=False)
 
     pool.start(EC2_GAHP=HTCONDOR_SERVER)
     done = doctor()
@@ -93,7 +88,7 @@ def test_the_console_drives_htcondors_server(pool, box):
     pool.start()
     url = box.url.replace("127.0.0.1", "ec2.us-east-1.lab.test")
     lines = "start ami-12c6146b type=t3.micro\nstatus-all\nEC2_VM_STOP 9\n"
-    command = (OUR_SERVER, "console", "--server", HTCONDOR_SERVER, *account(pool, url))
+    command = (OUR_SERVER, "console", "--server", HTCONDOR_SERVER, *pool.account(url))
     output = pool.run(*command, input=lines, check=False).stdout
     [instance] = box.alive()
     assert f"[1] start: {instance}" in output

@@ -26,8 +26,7 @@ class Site:
     def add_route(self, *options):
         pool = self.pool
         self.configuration = pool.run(
-            *(OUR_SERVER, "enhanced", "setup", "--dir", self.hooks, "--url", self.box.url),
-            *("--access-key-file", pool.access_key_file, "--secret-key-file", pool.secret_key_file),
+            *(OUR_SERVER, "enhanced", "setup", "--dir", self.hooks, *pool.account(self.box.url)),
             *("--ami", "ami-12c6146b", "--instance-type", "t3.micro", "--bucket", BUCKET),
             *options,
         ).stdout

@@ -50,15 +50,14 @@ async def test_nothing_is_recorded_unless_asked(gahp, tmp_path):
     assert list(tmp_path.rglob("*.transcript")) == []
 
 
-def test_lines_from_the_first_moment_are_recorded(tmp_path, monkeypatch):
+async def test_lines_from_the_first_moment_are_recorded(tmp_path, monkeypatch):
     """Its lines arrive before the settings have said whether to record."""
     monkeypatch.setenv("_CONDOR_EC2_GAHP_RECORD_DIR", str(tmp_path))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL}
     with subprocess.Popen(OUR_SERVER, **pipes) as server:
         server.stdin.write(b"VERSION\r\nRESU")
         server.stdin.flush()
-        while not list(tmp_path.glob("*.transcript")):
-            time.sleep(0.05)
+        await until(lambda: list(tmp_path.glob("*.transcript")))
         server.communicate(b"LTS\r\nQUIT\r\n")
     [path] = tmp_path.glob("*.transcript")
     lines = [line.partition(" ")[2] for line in path.read_text().splitlines()]
