@@ -3,6 +3,7 @@
 import codecs
 import random
 import re
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -16,6 +17,7 @@ from ec2gahp.transcript import lines
 from tests.replay.recordings import GOLDEN, command, differences, report_of
 
 ALL = sorted(GOLDEN.glob("*.transcript"))
+RELEASED = sorted(Path(__file__).parent.glob("release-*/*.transcript"))
 FROZEN = GOLDEN / "version-1.transcript"
 each_golden = pytest.mark.parametrize("path", ALL, ids=lambda path: path.stem)
 
@@ -33,6 +35,11 @@ def test_a_golden_transcript_replays(path):
     assert differences(report) == []
     assert report.results > 0
     assert "\n# Origin: " in path.read_text()
+
+
+def test_the_transcripts_of_every_release_still_pass():
+    done = command(*RELEASED)
+    assert (done.returncode, done.stdout.count(": ok, ")) == (0, 16), done.stdout
 
 
 def test_the_golden_transcripts_hold_every_command():
