@@ -25,13 +25,13 @@ from ec2gahp.ledger.ledger import Ledger
 from ec2gahp.ledger.store import SqliteStore, Store
 from ec2gahp.logs import Log, discard_logs
 from ec2gahp.model import Peer
+from ec2gahp.recording import recorded
+from ec2gahp.recording.recorder import Tap
+from ec2gahp.recording.turns import first_turn
 from ec2gahp.runtime import Runtime
 from ec2gahp.server import Server
 from ec2gahp.settings import Settings
 from ec2gahp.stdio import Stdio
-from ec2gahp.transcript import world
-from ec2gahp.transcript.recorder import Tap
-from ec2gahp.transcript.turns import first_turn
 
 _ANNEX_LOG = "Ec2GahpAnnexLog"
 _PERSON_CONFIRMATIONS = 3  # somebody is waiting at a terminal, and no job will be held
@@ -133,8 +133,8 @@ async def _start(peer: Peer, sink: Log, tap: Tap) -> Services:
     transport: Transport = sdk
     store: Store = SqliteStore(settings.state_dir)
     if recorder := tap.decide(peer, settings):
-        runtime, files = world.RecordedRuntime(recorder), world.RecordedFiles()
-        transport, store = world.RecordedTransport(recorder, sdk), world.RecordedStore(store)
+        runtime, files = recorded.RecordedRuntime(recorder), recorded.RecordedFiles()
+        transport, store = recorded.RecordedTransport(recorder, sdk), recorded.RecordedStore(store)
         await first_turn(runtime)
     return await start_services(peer, settings, runtime, files, transport, store)
 

@@ -2,6 +2,10 @@
 
 import enum
 import re
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any
+
+from ec2gahp.model import Reply
 
 MAX_MESSAGE = 900  # HTCondor cuts a hold reason at 1,023 bytes
 TRANSIENT_MARK = "[transient]"  # SYSTEM_PERIODIC_RELEASE looks for it
@@ -10,56 +14,62 @@ _URL_USER = re.compile(r"(?<=://)[^/\s]*@")
 
 
 class Kind(enum.Enum):
+    """Decides whether a call is tried again. Transcripts store the values."""
+
     TRANSIENT = "transient"
     THROTTLED = "throttled"
-    CAPACITY = "capacity"
+    CAPACITY = "capacity"  # no room just now: sold out, a full quota, an account under review
+    FOREIGN = "foreign"  # a 4xx that is not the service's own: fatal only once it has lasted
     SUSPECT = "suspect"  # keys refused or unusable: a wrong clock or a half-written file does that
     DENIED = "denied"  # the same, confirmed
     FATAL = "fatal"
 
 
+class Cause(enum.Enum):
+    """What went wrong, for code that must know more than the kind. Nothing reads a message."""
+
+    UNTRUSTED_CERTIFICATE = enum.auto()
+    TLS_HANDSHAKE = enum.auto()
+    WRONG_REGION = enum.auto()
+    EXPIRED_SIGNATURE = enum.auto()
+    FORBIDDEN = enum.auto()  # the keys are good, but lack a permission
+    NOT_FOUND = enum.auto()  # the instance, spot request, fleet or function that the call is about
+    NOT_READY = enum.auto()  # it exists, but its state does not allow the call
+    IN_USE = enum.auto()  # another instance has the volume or address
+    NO_KEY_PAIR = enum.auto()
+    NO_GROUP = enum.auto()
+    NO_ROLE = enum.auto()  # or instance profile: IAM takes a while to spread a new one
+    DUPLICATE_KEY_PAIR = enum.auto()
+    TOKEN_MISMATCH = enum.auto()  # the client token is bound to other parameters
+    TOKEN_TERMINATED = enum.auto()  # the client token's instance has ended
+    STALE_PAGE = enum.auto()
+    SOLD_OUT = enum.auto()  # of this type in this place, or at this spot price
+    QUOTA = enum.auto()  # the account's, for this type; FATAL if it is zero
+    NOT_OFFERED = enum.auto()  # this type in this zone
+
+
+@dataclass(eq=False)
 class Failure(Exception):
-    """`code` and `message` go on the wire; `aws_code` is the service's own, if it gave one.
+    code: str  # on the wire, before the message
+    message: str
+    kind: Kind = Kind.FATAL
+    _: KW_ONLY
+    aws_code: str = ""  # the service's own, if it gave one
+    cause: Cause | None = None
+    in_doubt: bool = False  # the call may have taken effect all the same
+    reply: Reply | None = field(default=None, repr=False)
 
-    `in_doubt` says that the call may have taken effect all the same.
-    """
-
-    def __init__(
-        self,
-        code: str,
-        message: str,
-        kind: Kind = Kind.FATAL,
-        *,
-        aws_code: str = "",
-        in_doubt: bool = False,
-    ) -> None:
-        self.code = code
-        self.message = one_line(message)
-        self.kind = kind
-        self.aws_code = aws_code
-        self.in_doubt = in_doubt
+    def __post_init__(self) -> None:
+        self.message = one_line(self.message)
         super().__init__(self.message)
 
     @property
-    def passing(self) -> bool:
-        """Whether the same request may work later without anybody mending anything."""
-        return self.kind in (Kind.TRANSIENT, Kind.THROTTLED, Kind.CAPACITY)
+    def transient(self) -> bool:
+        """Whether the same request may work later without anybody fixing anything."""
+        return self.kind in (Kind.TRANSIENT, Kind.THROTTLED, Kind.CAPACITY, Kind.FOREIGN)
 
-    def but(
-        self,
-        *,
-        code: str | None = None,
-        message: str | None = None,
-        kind: Kind | None = None,
-        in_doubt: bool | None = None,
-    ) -> "Failure":
-        return Failure(
-            code or self.code,
-            message or self.message,
-            kind or self.kind,
-            aws_code=self.aws_code,
-            in_doubt=self.in_doubt if in_doubt is None else in_doubt,
-        )
+    def replace(self, **changes: Any) -> "Failure":
+        return replace(self, **changes)
 
 
 def bad_argument(message: str) -> Failure:

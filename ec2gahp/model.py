@@ -1,6 +1,7 @@
 """Plain values that the layers above share."""
 
 import enum
+from collections.abc import Mapping
 from typing import NamedTuple
 
 # How long EC2 may take to show something new. Until then, its silence proves nothing.
@@ -13,6 +14,14 @@ class Account(NamedTuple):
     url: str
     access_key_file: str
     secret_key_file: str
+
+
+class Reply(NamedTuple):
+    """An HTTP reply, as it came."""
+
+    status: int
+    headers: Mapping[str, str]  # names in lower case
+    body: bytes
 
 
 class Peer(enum.Enum):

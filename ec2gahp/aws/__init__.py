@@ -1,1 +1,1 @@
-"""The one door to AWS. Callers use `gateway.Errand.call`; only `sdk` touches the network."""
+"""The one door to AWS. Callers use `gateway.Caller.call`; only `sdk` touches the network."""

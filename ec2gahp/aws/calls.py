@@ -9,16 +9,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
-from ec2gahp.model import Account
+from ec2gahp.failures import Cause
+from ec2gahp.model import Account, Reply
 
 T = TypeVar("T", covariant=True)
-
-
-@dataclass(frozen=True, slots=True)
-class Reply:
-    status: int
-    headers: Mapping[str, str]  # names in lower case
-    body: bytes
 
 
 class ForeignReply(Exception):
@@ -36,8 +30,8 @@ class Call(Generic[T]):
     upload: str | None = None  # a file that each attempt streams as `Body`
     download: str | None = None  # a file that each attempt streams a 2xx body into
     repeatable: bool = True  # False: never sent again once it may have taken effect
-    # Texts that mean "not visible yet" in this call's errors, each with the seconds to wait it out.
-    awaits: Mapping[str, float] = field(default_factory=dict)
+    # Refusals that mean "not yet" for this call, each with the seconds to wait it out.
+    awaits: Mapping[Cause, float] = field(default_factory=dict)
     timeout: float | None = None  # seconds for one attempt, where the usual bound is too short
 
     @property
@@ -48,8 +42,7 @@ class Call(Generic[T]):
 class Transport(Protocol):
     """One attempt. It returns any HTTP reply, or raises Failure when there is none."""
 
-    async def send(self, account: Account, call: Call[Any], now: float) -> Reply:
-        """`now` is the time to sign with."""
+    async def send(self, account: Account, call: Call[Any]) -> Reply: ...
 
 
 def numbered(prefix: str, values: Iterable[str]) -> dict[str, str]:

@@ -6,8 +6,9 @@ from typing import Any
 
 from lxml import etree
 
-from ec2gahp.aws.calls import Call, ForeignReply, Reply
+from ec2gahp.aws.calls import Call, ForeignReply
 from ec2gahp.failures import Failure
+from ec2gahp.model import Reply
 
 Element = etree._Element
 

@@ -11,9 +11,9 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from ec2gahp.aws.calls import Reply
 from ec2gahp.failures import Failure, Kind, describe
 from ec2gahp.files import file_failure
+from ec2gahp.model import Reply
 from ec2gahp.runtime import Runtime
 from ec2gahp.settings import Settings
 
@@ -125,7 +125,7 @@ def tls_context(settings: Settings, certificate: Certificate | None = None) -> s
     except OSError as error:
         path = "' and '".join(filter(None, (settings.ca_file, settings.ca_dir)))
         failure = file_failure("load the trusted authorities from", path, error)
-        raise failure.but(code="E_CURL_IO", kind=Kind.TRANSIENT) from None
+        raise failure.replace(code="E_CURL_IO", kind=Kind.TRANSIENT) from None
     # As curl does, on every Python: 3.13's strictness refuses many private clouds' authorities.
     context.verify_flags = ssl.VERIFY_X509_TRUSTED_FIRST | ssl.VERIFY_X509_PARTIAL_CHAIN
     if certificate:
@@ -133,7 +133,7 @@ def tls_context(settings: Settings, certificate: Certificate | None = None) -> s
             context.load_cert_chain(*certificate, password="")  # never prompt for one
         except (OSError, ValueError) as error:
             failure = file_failure("load the certificate and key", "', '".join(certificate), error)
-            raise failure.but(kind=Kind.SUSPECT) from None
+            raise failure.replace(kind=Kind.SUSPECT) from None
     return context
 
 

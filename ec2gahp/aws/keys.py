@@ -39,7 +39,7 @@ def read_keys(files: Files, account: Account) -> Keys:
             first.get(_TOKEN) or second.get(_TOKEN) or None,
         )
     except Failure as failure:
-        raise failure.but(kind=Kind.SUSPECT) from None
+        raise failure.replace(kind=Kind.SUSPECT) from None
 
 
 def keys_from_json(text: str) -> Keys:

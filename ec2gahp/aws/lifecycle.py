@@ -5,8 +5,8 @@ Unlike other replies, this one is read by botocore: no field may be lost, known 
 
 from typing import Any
 
-from ec2gahp.aws.calls import Reply
 from ec2gahp.aws.documents import xml_root
+from ec2gahp.model import Reply
 
 
 def rules(reply: Reply) -> list[dict[str, Any]]:

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterator, Mapping
 from sys import intern
 from typing import NamedTuple, TypeVar
 
-from ec2gahp.aws import classify
-from ec2gahp.aws.calls import Call, ForeignReply, Reply
+from ec2gahp.aws import errors
+from ec2gahp.aws.calls import Call, ForeignReply
 from ec2gahp.aws.documents import Element, items, parse_xml, required_text, text
-from ec2gahp.aws.gateway import Errand
+from ec2gahp.aws.gateway import Caller
 from ec2gahp.failures import Failure, Kind
-from ec2gahp.model import Instance, SpotRequest
+from ec2gahp.model import Instance, Reply, SpotRequest
 
 PAGE_SIZE = 1000
 INSTANCES = "reservationSet/item/instancesSet/item"
@@ -39,18 +39,18 @@ class _Page(NamedTuple):
 
 
 async def instances(
-    errand: Errand, params: Mapping[str, str] | None = None, earlier: Mapping[str, Instance] = {}
+    caller: Caller, params: Mapping[str, str] | None = None, earlier: Mapping[str, Instance] = {}
 ) -> dict[str, Instance]:
     """A row that equals its `earlier` one is that very object, so that it takes memory once."""
 
     def read(root: Element) -> Iterator[Instance]:
         return (old if (old := earlier.get(r.id)) and old == r else r for r in read_instances(root))
 
-    return {row.id: row for row in await pages(errand, "DescribeInstances", read, params)}
+    return {row.id: row for row in await pages(caller, "DescribeInstances", read, params)}
 
 
-async def spot_requests(errand: Errand) -> dict[str, SpotRequest]:
-    rows = await pages(errand, "DescribeSpotInstanceRequests", read_spot_requests)
+async def spot_requests(caller: Caller) -> dict[str, SpotRequest]:
+    rows = await pages(caller, "DescribeSpotInstanceRequests", read_spot_requests)
     return {row.id: row for row in rows}
 
 
@@ -110,7 +110,7 @@ def read_spot_requests(root: Element) -> Iterator[SpotRequest]:
 
 
 async def pages(
-    errand: Errand,
+    caller: Caller,
     operation: str,
     read: Callable[[Element], Iterator[Row]],
     params: Mapping[str, str] | None = None,
@@ -119,18 +119,18 @@ async def pages(
 
     async def from_the_start() -> list[Row]:
         try:
-            return await _all_pages(errand, operation, read, params or {})
+            return await _all_pages(caller, operation, read, params or {})
         except ForeignReply as cause:
-            raise classify.foreign(operation, cause) from None
+            raise errors.foreign(operation, cause) from None
         except Failure as failure:
             stale = failure.aws_code.startswith(_STALE_PAGE)
-            raise (failure.but(kind=Kind.TRANSIENT) if stale else failure) from None
+            raise (failure.replace(kind=Kind.TRANSIENT) if stale else failure) from None
 
-    return await errand.persist(from_the_start)
+    return await caller.retry(from_the_start)
 
 
 async def _all_pages(
-    errand: Errand,
+    caller: Caller,
     operation: str,
     read: Callable[[Element], Iterator[Row]],
     params: Mapping[str, str],
@@ -138,7 +138,7 @@ async def _all_pages(
     def fetch(token: str | None) -> "asyncio.Task[_Page]":
         query = {**params, "MaxResults": str(PAGE_SIZE)} | ({"NextToken": token} if token else {})
         call = Call("ec2", operation, query, lambda reply: _glance(reply, operation))
-        return asyncio.create_task(errand.call(call))
+        return asyncio.create_task(caller.call(call))
 
     rows: list[Row] = []
     tokens: set[str | None] = set()
@@ -151,7 +151,7 @@ async def _all_pages(
             tokens.add(page.next_token)
             if page.next_token:
                 coming = fetch(page.next_token)
-            rows += await errand.offload(_parse, page, read)
+            rows += await caller.offload(_parse, page, read)
             if not page.next_token:
                 return rows
     finally:

@@ -9,7 +9,7 @@ from typing import TypeVar
 import structlog
 import tenacity
 
-from ec2gahp.failures import Failure, Kind
+from ec2gahp.failures import Cause, Failure, Kind
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 _CONFIRMING_PAUSE = 1.0
@@ -19,7 +19,7 @@ log = structlog.get_logger()
 
 
 @dataclass
-class Allowance:
+class RetryBudget:
     """What one request may spend, over all its calls."""
 
     deadline: float  # on the loop's clock
@@ -34,12 +34,12 @@ class Allowance:
 
 async def persist(
     work: Callable[[], Awaitable[T]],
-    allowance: Allowance,
+    budget: RetryBudget,
     rng: random.Random,
-    awaits: Mapping[str, float],
+    awaits: Mapping[Cause, float],
     repeatable: bool = True,
 ) -> T:
-    policy = _Policy(allowance, rng, awaits, repeatable)
+    policy = _Policy(budget, rng, awaits, repeatable)
 
     async def attempt() -> T:
         return await work()
@@ -60,12 +60,12 @@ async def persist(
 class _Policy:
     def __init__(
         self,
-        allowance: Allowance,
+        budget: RetryBudget,
         rng: random.Random,
-        awaits: Mapping[str, float],
+        awaits: Mapping[Cause, float],
         repeatable: bool,
     ) -> None:
-        self._allowance = allowance
+        self._budget = budget
         self._rng = rng
         self._awaits = awaits
         self._repeatable = repeatable
@@ -81,14 +81,14 @@ class _Policy:
         self._last = error
         if error.kind is Kind.SUSPECT:
             self._refusals += 1
-            return self._refusals < self._allowance.confirmations
+            return self._refusals < self._budget.confirmations
         if error.kind is not Kind.TRANSIENT:
             self._refusals = 0  # the service has accepted the keys, so those were strays
         if error.kind is not Kind.THROTTLED:
             self._faults += 1
         if error.kind is Kind.CAPACITY:
-            return self._allowance.waits_for_capacity
-        if error.passing:
+            return self._budget.waits_for_capacity
+        if error.transient:
             return self._repeatable or not error.in_doubt
         return self._is_not_visible_yet(error)
 
@@ -101,13 +101,13 @@ class _Policy:
         return self._rng.uniform(longest / 2, longest)
 
     def is_spent(self, state: tenacity.RetryCallState) -> bool:
-        if self._last.kind is Kind.TRANSIENT and self._allowance.patience <= 0:
+        if self._last.kind is Kind.TRANSIENT and self._budget.patience <= 0:
             return True
-        return state.upcoming_sleep >= self._allowance.remaining
+        return state.upcoming_sleep >= self._budget.remaining
 
     def charge(self, state: tenacity.RetryCallState) -> None:
         if self._last.kind is Kind.TRANSIENT:
-            self._allowance.patience -= state.upcoming_sleep
+            self._budget.patience -= state.upcoming_sleep
         log.info(
             "retry",
             attempt=state.attempt_number,
@@ -120,10 +120,10 @@ class _Policy:
         """What a failure means now that we have stopped trying."""
         if failure.kind is Kind.SUSPECT:
             # A deadline may cut the confirmation short; then only an unbroken run counts.
-            certain = self._refusals >= self._allowance.confirmations or (
+            certain = self._refusals >= self._budget.confirmations or (
                 self._refusals > 1 and not self._faults
             )
-            return failure.but(kind=Kind.DENIED if certain else Kind.TRANSIENT)
+            return failure.replace(kind=Kind.DENIED if certain else Kind.TRANSIENT)
         if self._is_not_visible_yet(failure):
             # In other words: the grid manager takes some of EC2's codes for a verdict.
             return Failure(failure.code, "EC2 does not know of it yet.", Kind.TRANSIENT)
@@ -132,5 +132,5 @@ class _Policy:
     def _is_not_visible_yet(self, failure: Failure) -> bool:
         waited = self._now() - self._began
         return failure.kind is Kind.FATAL and any(
-            text in failure.message and waited < seconds for text, seconds in self._awaits.items()
+            cause is failure.cause and waited < seconds for cause, seconds in self._awaits.items()
         )

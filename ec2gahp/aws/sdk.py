@@ -6,15 +6,18 @@ calls, and one client serves every account on an endpoint.
 
 import asyncio
 import contextlib
+import email.utils
 import functools
 import hashlib
 import os
+import time
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, BinaryIO
 from urllib.parse import urlencode
 
 import botocore
+import structlog
 from aiobotocore.config import AioConfig
 from aiobotocore.httpsession import AIOHTTPSession
 from aiobotocore.session import AioSession
@@ -26,20 +29,23 @@ from botocore.utils import get_environ_proxies
 
 from ec2gahp import __version__
 from ec2gahp.aws import endpoints, signing
-from ec2gahp.aws.calls import Call, Reply
+from ec2gahp.aws.calls import Call
 from ec2gahp.aws.endpoints import Endpoint
 from ec2gahp.aws.http import Certificate, Http, Outgoing
 from ec2gahp.aws.keys import FROM_INSTANCE, Keys, read_keys
 from ec2gahp.aws.role import InstanceRole
 from ec2gahp.failures import Failure, bad_argument
 from ec2gahp.files import Files, file_failure, open_regular
-from ec2gahp.model import Account
+from ec2gahp.model import Account, Reply
 from ec2gahp.runtime import Runtime
 from ec2gahp.settings import Settings
 
 MAX_QUERY = 2 * 2**20  # far more than EC2 takes, and still quick to encode on the loop
 _HIDDEN = b"(hidden)"
 _SHORTEST_SECRET = 8  # hiding a shorter one would mangle ordinary words
+_TOLERATED_SKEW = 30.0
+
+log = structlog.get_logger()
 
 
 @dataclass
@@ -135,13 +141,15 @@ class Sdk:
         self._clients: dict[tuple[str, Endpoint], Any] = {}
         self._readings: dict[Account, asyncio.Task[Keys]] = {}
         self._proxy_for = functools.cache(_proxy_for)
+        self._skew: dict[str, float] = {}
         self._creating = asyncio.Lock()
         self._open = contextlib.AsyncExitStack()
         self._open.push_async_callback(self._http.session.close)
 
-    async def send(self, account: Account, call: Call[Any], now: float) -> Reply:
+    async def send(self, account: Account, call: Call[Any]) -> Reply:
         endpoint = endpoints.parse(account.url, self._settings.region)
         client = await self._client(call.service, endpoint)
+        now = time.time() + self._skew.get(account.url, 0)
         attempt = _Attempt(self._http, call, endpoint.region, now, self._proxy_for(endpoint.url))
         if endpoint.uses_certificate:
             attempt.certificate = (account.access_key_file, account.secret_key_file)
@@ -152,9 +160,10 @@ class Sdk:
             return reply
         if reply.status in (400, 401, 403):  # the keys may have been renewed
             self._role.forget()
+            self._correct_clock(account.url, reply)
             if attempt.certificate:
                 self._http.forget(attempt.certificate)
-        return replace(reply, body=_without_secrets(reply.body, attempt))
+        return reply._replace(body=_without_secrets(reply.body, attempt))
 
     async def presign(self, account: Account, call: Call[Any], seconds: int) -> str:
         """A URL that makes the call without keys. Except for S3, `params` are Query parameters."""
@@ -173,6 +182,14 @@ class Sdk:
 
     async def close(self) -> None:
         await self._open.aclose()
+
+    def _correct_clock(self, url: str, reply: Reply) -> None:
+        with contextlib.suppress(ValueError, KeyError, OverflowError):
+            theirs = email.utils.parsedate_to_datetime(reply.headers["date"]).timestamp()
+            skew = theirs - time.time()
+            if abs(skew - self._skew.get(url, 0)) > _TOLERATED_SKEW:
+                log.warning("clock differs from the service's", url=url, seconds=round(skew))
+                self._skew[url] = skew
 
     async def _exchange(self, client: Any, attempt: _Attempt) -> Reply:
         call = attempt.call

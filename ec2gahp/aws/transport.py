@@ -4,9 +4,9 @@ import asyncio
 import gc
 from typing import TYPE_CHECKING, Any
 
-from ec2gahp.aws.calls import Call, Reply
+from ec2gahp.aws.calls import Call
 from ec2gahp.files import Files
-from ec2gahp.model import Account
+from ec2gahp.model import Account, Reply
 from ec2gahp.runtime import Runtime
 from ec2gahp.settings import Settings
 
@@ -26,8 +26,8 @@ class SdkTransport:
             self._loading = asyncio.create_task(self._load(services))
         return self._loading
 
-    async def send(self, account: Account, call: Call[Any], now: float) -> Reply:
-        return await (await self._sdk()).send(account, call, now)
+    async def send(self, account: Account, call: Call[Any]) -> Reply:
+        return await (await self._sdk()).send(account, call)
 
     async def presign(self, account: Account, call: Call[Any], seconds: int) -> str:
         return await (await self._sdk()).presign(account, call, seconds)

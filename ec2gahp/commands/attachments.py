@@ -7,24 +7,18 @@ from ec2gahp.aws import listing
 from ec2gahp.aws.batch import Outcomes, isolating
 from ec2gahp.aws.calls import numbered
 from ec2gahp.aws.documents import acknowledged, items, text
-from ec2gahp.aws.gateway import Errand
+from ec2gahp.aws.gateway import Caller
 from ec2gahp.commands.base import Command, Result
 from ec2gahp.commands.context import Context
-from ec2gahp.failures import Failure, bad_argument
+from ec2gahp.failures import Cause, Failure, bad_argument
 from ec2gahp.model import CONSISTENCY_WINDOW
 from ec2gahp.wire.fields import Shape, wire
 
-_NOT_READY = (
-    "InvalidInstanceID",  # with .NotFound, and without for an instance that is still pending
-    "InvalidSpotInstanceRequestID.NotFound",
-    "InvalidID",
-    "IncorrectInstanceState",
-    "IncorrectState",
-)
+_NOT_READY = (Cause.NOT_FOUND, Cause.NOT_READY)
 _UNKNOWN_RESOURCE_SECONDS = 5.0
 
 
-def _not_ready(context: Context, resource: str) -> dict[str, float]:
+def _not_ready(context: Context, resource: str) -> dict[Cause, float]:
     known = context.for_grid_manager or context.desk.believes_live(resource)
     seconds = CONSISTENCY_WINDOW if known else _UNKNOWN_RESOURCE_SECONDS
     return dict.fromkeys(_NOT_READY, seconds)
@@ -40,17 +34,17 @@ class CreateTags(Command):
     tags: tuple[str, ...] = wire("`name=value`, split at the first `=`", Shape.LIST)
 
     async def run(self, context: Context) -> Result:
-        errand, params = context.errand, self._params()
+        caller, params = context.caller, self._params()
 
-        async def send(errand: Errand, ids: list[str]) -> Outcomes[str]:
-            await errand.call(acknowledged("CreateTags", numbered("ResourceId", ids) | params))
+        async def send(caller: Caller, ids: list[str]) -> Outcomes[str]:
+            await caller.call(acknowledged("CreateTags", numbered("ResourceId", ids) | params))
             return dict.fromkeys(ids, "tagged")
 
         if params:
             submit = context.services.id_batches.submit
             careful = functools.partial(isolating, send)
-            await errand.persist(
-                lambda: submit(errand, ("tag", self.tags), self.resource, careful),
+            await caller.retry(
+                lambda: submit(caller, ("tag", self.tags), self.resource, careful),
                 _not_ready(context, self.resource),
             )
         return []
@@ -78,7 +72,7 @@ class AssociateAddress(Command):
         ip, _, allocation = self.address.partition(":")
         address = {"AllocationId": allocation} if allocation else {"PublicIp": ip}
         call = acknowledged("AssociateAddress", {"InstanceId": self.instance} | address)
-        await context.errand.call(replace(call, awaits=_not_ready(context, self.instance)))
+        await context.caller.call(replace(call, awaits=_not_ready(context, self.instance)))
         return []
 
 
@@ -96,16 +90,16 @@ class AttachVolume(Command):
         params = {"VolumeId": self.volume, "InstanceId": self.instance, "Device": self.device}
         call = acknowledged("AttachVolume", params)
         try:
-            await context.errand.call(replace(call, awaits=_not_ready(context, self.instance)))
+            await context.caller.call(replace(call, awaits=_not_ready(context, self.instance)))
         except Failure as failure:
             # After a lost reply, "in use" may mean that it worked.
-            if failure.passing or not failure.in_doubt or not await self._is_attached(context):
+            if failure.transient or not failure.in_doubt or not await self._is_attached(context):
                 raise
         return []
 
     async def _is_attached(self, context: Context) -> bool:
         volumes = await listing.pages(
-            context.errand,
+            context.caller,
             "DescribeInstances",
             lambda page: (
                 text(device, "ebs/volumeId")

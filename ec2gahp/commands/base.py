@@ -38,5 +38,5 @@ class Command:
         """The failure as the client should hear it; None for a bare `id 1`."""
         if context.services.peer is Peer.ANNEX and failure.aws_code:
             # condor_annex tells "it exists already" from other failures by this piece of XML.
-            return failure.but(message=f"<Code>{failure.aws_code}</Code> {failure.message}")
+            return failure.replace(message=f"<Code>{failure.aws_code}</Code> {failure.message}")
         return failure

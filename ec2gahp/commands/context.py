@@ -9,7 +9,7 @@ from typing import Any
 import structlog
 
 from ec2gahp.aws.batch import Batcher
-from ec2gahp.aws.gateway import Errand, Gateway
+from ec2gahp.aws.gateway import Caller, Gateway
 from ec2gahp.failures import describe
 from ec2gahp.files import Files
 from ec2gahp.ledger.ledger import Book, Ledger
@@ -78,7 +78,7 @@ class Services:
     def context(self, account: Account) -> "Context":
         book = self.ledger.book(account)
         desk = self._desks.get(book.account) or self._desks.setdefault(book.account, Desk(book))
-        return Context(self, desk, self.gateway.errand(account))
+        return Context(self, desk, self.gateway.caller(account))
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
         """Start a task that nobody need wait for."""
@@ -97,7 +97,7 @@ class Services:
 class Context:
     services: Services
     desk: Desk
-    errand: Errand
+    caller: Caller
 
     @property
     def book(self) -> Book:

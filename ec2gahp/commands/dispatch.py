@@ -35,7 +35,7 @@ async def execute(services: Services, request: Request[Command]) -> bytes:
         failure = _as_failure(error)
         line = _failure_line(failure)
     facts = {
-        "aws_request": context and context.errand.request_id,
+        "aws_request": context and context.caller.request_id,
         "seconds": round(now() - began, 3),
     }
     if failure:
@@ -57,7 +57,7 @@ def _usable(command: Command | Failure) -> Command:
 async def _run(command: Command, context: Context) -> tuple[bytes, Failure | None]:
     try:
         endpoints.parse(command.url)  # before the ledger can hear of it
-        async with asyncio.timeout(context.errand.allowance.remaining * _BACKSTOP):
+        async with asyncio.timeout(context.caller.budget.remaining * _BACKSTOP):
             result = await command.run(context)
     except Exception as error:
         failure = _as_failure(error)
@@ -98,8 +98,8 @@ def _failure_line(failure: Failure | None) -> bytes:
     if failure is None:
         return b"1"
     words = [
-        TRANSIENT_MARK if failure.passing else "",
+        TRANSIENT_MARK if failure.transient else "",
         failure.message,
-        "The call may have taken effect." if failure.passing and failure.in_doubt else "",
+        "The call may have taken effect." if failure.transient and failure.in_doubt else "",
     ]
     return codec.join(["1", failure.code, " ".join(filter(None, words))])

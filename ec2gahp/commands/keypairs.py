@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 
 import structlog
 
-from ec2gahp.aws.calls import Call, Reply
+from ec2gahp.aws.calls import Call
 from ec2gahp.aws.documents import acknowledged, items, required_text, xml_root
 from ec2gahp.commands.base import Command, Result
 from ec2gahp.commands.context import Context
 from ec2gahp.failures import Failure, Kind
 from ec2gahp.ledger.records import KeyPair, key_pair_name
+from ec2gahp.model import Reply
 from ec2gahp.wire.fields import wire
 
 _DUPLICATE = ("InvalidKeyPair.Duplicate", "KeyPairExists")
@@ -34,7 +35,7 @@ class CreateKeyPair(Command):
             doubted = earlier is not None and earlier.ended is None
             # The grid manager's names are its job's own. Another's pair must never be deleted.
             if not (doubted or context.for_grid_manager) and await self._may_exist(context):
-                await self._save(context, await context.errand.call(self._creation()))
+                await self._save(context, await context.caller.call(self._creation()))
                 return []
             file = self.file if context.for_grid_manager else None
             context.book.put(KeyPair(key=self.name, began=context.now(), file=file))
@@ -46,7 +47,7 @@ class CreateKeyPair(Command):
         try:
             material = await self._create(context, doubted)
         except Failure as failure:
-            still_wanted = context.for_grid_manager and failure.passing
+            still_wanted = context.for_grid_manager and failure.transient
             if not (doubted or failure.in_doubt or still_wanted):
                 await _close(context, self.name)
             raise
@@ -54,15 +55,15 @@ class CreateKeyPair(Command):
         await _close(context, self.name)
 
     async def _create(self, context: Context, doubted: bool) -> str:
-        errand = context.errand
+        caller = context.caller
         creation, deletion = self._creation(), _deletion(self.name)
 
         async def attempt() -> str:
-            replacing = doubted or errand.in_doubt
+            replacing = doubted or caller.in_doubt
             if replacing:
                 await _delete(context, deletion)
             try:
-                return await errand.attempt(creation)
+                return await caller.attempt(creation)
             except Failure as failure:
                 if not (replacing and failure.aws_code in _DUPLICATE):
                     raise
@@ -70,12 +71,12 @@ class CreateKeyPair(Command):
             message = "The key pair of an earlier attempt is not gone yet."
             raise Failure("E_CURL_IO", message, Kind.TRANSIENT)
 
-        return await errand.persist(attempt)
+        return await caller.retry(attempt)
 
     async def _save(self, context: Context, material: str) -> None:
         write = context.services.files.write_private_key
         try:
-            await context.errand.offload(write, self.file, material.encode())
+            await context.caller.offload(write, self.file, material.encode())
         except Failure as failure:
             try:
                 await _delete(context, _deletion(self.name))
@@ -88,7 +89,7 @@ class CreateKeyPair(Command):
     async def _may_exist(self, context: Context) -> bool:
         params = {"KeyName.1": self.name}
         try:
-            return await context.errand.call(Call("ec2", "DescribeKeyPairs", params, _read_any))
+            return await context.caller.call(Call("ec2", "DescribeKeyPairs", params, _read_any))
         except Failure as failure:
             if failure.kind is not Kind.FATAL:
                 raise
@@ -123,13 +124,13 @@ async def finish_key_pair(context: Context, name: str) -> None:
     """After a hold or a restart, the grid manager does not ask for a spot job's key pair again."""
     record = context.book.key_pair(name)
     if context.for_grid_manager and record and record.ended is None and record.file:
-        creation = CreateKeyPair(**context.errand.account._asdict(), name=name, file=record.file)
+        creation = CreateKeyPair(**context.caller.account._asdict(), name=name, file=record.file)
         await creation.run(context)
 
 
 async def _delete(context: Context, deletion: Call[None]) -> None:
     try:
-        await context.errand.call(deletion)
+        await context.caller.call(deletion)
     except Failure as failure:
         if not failure.aws_code.endswith("NotFound"):
             raise

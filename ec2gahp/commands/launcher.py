@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 
 from ec2gahp.aws import listing
 from ec2gahp.aws.batch import Outcomes
-from ec2gahp.aws.calls import Call, ForeignReply, Reply
+from ec2gahp.aws.calls import Call, ForeignReply
 from ec2gahp.aws.documents import items, xml_root
-from ec2gahp.aws.gateway import Errand
+from ec2gahp.aws.gateway import Caller
 from ec2gahp.commands import launching
 from ec2gahp.commands.context import Context
 from ec2gahp.commands.ping import honours_tokens, is_known_to_honour_tokens
 from ec2gahp.failures import Failure
 from ec2gahp.ledger import merge
 from ec2gahp.ledger.records import GOING, Launch, launch_name
-from ec2gahp.model import CONSISTENCY_WINDOW, Instance
+from ec2gahp.model import CONSISTENCY_WINDOW, Instance, Reply
 
 _TOKEN_IS_TAKEN = ("IdempotentInstanceTerminated", "IdempotentParameterMismatch")
 _ALONE: list[str] = []  # a batch's answers to a member that it did not serve
@@ -50,7 +50,7 @@ async def _recall_or_launch(context: Context, order: Order) -> list[str]:
     except Failure as failure:
         # A listing may have found the instance meanwhile.
         known = context.book.launch(order.token)
-        if not (failure.passing and known and known.instance and order.count == 1):
+        if not (failure.transient and known and known.instance and order.count == 1):
             raise
         return [known.instance]
 
@@ -71,7 +71,7 @@ async def _recall(context: Context, order: Order) -> list[str]:
 async def _find_member(context: Context, member: Launch) -> Launch:
     """Sending the batch again could launch spares for jobs that have left, so we only look."""
     asked = context.now()
-    rows = await listing.instances(context.errand, listing.only("client-token", member.call_token))
+    rows = await listing.instances(context.caller, listing.only("client-token", member.call_token))
     member = context.book.launch(member.token) or member
     if row := merge.find_instances([member], rows.values()).get(member.name):
         member = _launched(member, row, context.now())
@@ -87,13 +87,13 @@ async def _launch(context: Context, order: Order) -> list[str]:
     params = await order.params()
     ids = _LEFT_OVER if _may_batch(context, order, params) else _ALONE
 
-    async def send(errand: Errand, tokens: list[str]) -> Outcomes[list[str]]:
-        return await _launch_batch(replace(context, errand=errand), params, tokens)
+    async def send(caller: Caller, tokens: list[str]) -> Outcomes[list[str]]:
+        return await _launch_batch(replace(context, caller=caller), params, tokens)
 
     while ids is _LEFT_OVER:
         likeness = frozenset(params.items())
         ids = await context.services.launch_batches.submit(
-            context.errand, likeness, order.token, send
+            context.caller, likeness, order.token, send
         )
     return ids or await _launch_alone(context, params, order.token, order.count)
 
@@ -117,7 +117,7 @@ async def _launch_alone(context: Context, params: Params, token: str, count: int
 
     async def look() -> list[Instance]:
         # Unfiltered: a server that ignores tokens may not know their filter either.
-        rows = (await listing.instances(context.errand)).values()
+        rows = (await listing.instances(context.caller)).values()
         unique = context.for_grid_manager and record.key is not None
         unclaimed = (x for x in rows if (context.book.launch_of(x.id) or record).token == token)
         by_key = merge.find_instances([replace(record, key_is_unique=unique)], unclaimed)
@@ -140,11 +140,11 @@ async def _instances_of_taken_token(
     """A job whose instance has ended, or whose user data has changed, still owns that instance."""
     if not context.for_grid_manager or failure.aws_code not in _TOKEN_IS_TAKEN:
         raise failure
-    errand = context.errand
+    caller = context.caller
     # After a lost reply the instance may be new, and so not listed yet.
-    latest = context.now() + (CONSISTENCY_WINDOW if errand.in_doubt or record.in_doubt else 0)
-    errand.in_doubt = True
-    while not (rows := await listing.instances(errand, listing.only("client-token", record.token))):
+    latest = context.now() + (CONSISTENCY_WINDOW if caller.in_doubt or record.in_doubt else 0)
+    caller.in_doubt = True
+    while not (rows := await listing.instances(caller, listing.only("client-token", record.token))):
         if context.now() >= latest:
             raise failure
         await launching.pause_between_looks(context)
@@ -171,12 +171,12 @@ async def _launch_batch(context: Context, params: Params, tokens: list[str]) -> 
 
 async def _call_batch(context: Context, call: Call[list[Instance]], batch: str) -> list[Instance]:
     try:
-        return await context.errand.call(call)
+        return await context.caller.call(call)
     except Failure as failure:
         if failure.aws_code not in _TOKEN_IS_TAKEN:
             raise
     # A member has ended since a lost reply. Each finds its own instance in the listings.
-    context.errand.in_doubt = True
+    context.caller.in_doubt = True
     raise launching.unknown_outcome()
 
 

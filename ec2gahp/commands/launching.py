@@ -10,7 +10,7 @@ from typing import TypeVar
 from ec2gahp.aws.calls import Call
 from ec2gahp.commands.context import Context
 from ec2gahp.commands.ping import honours_tokens
-from ec2gahp.failures import Failure, Kind
+from ec2gahp.failures import Cause, Failure, Kind
 from ec2gahp.ledger.records import Launch
 from ec2gahp.model import CONSISTENCY_WINDOW
 from ec2gahp.wire.codec import to_bytes
@@ -26,19 +26,19 @@ async def user_data(context: Context, text: str | None, path: str | None) -> str
     data = to_bytes(text or "")
     if path:
         read = context.services.files.read
-        data += await context.errand.offload(read, path, "user data file", MAX_USER_DATA_FILE)
+        data += await context.caller.offload(read, path, "user data file", MAX_USER_DATA_FILE)
     return base64.b64encode(data).decode() or None
 
 
-def not_visible_yet(context: Context, key: str | None) -> dict[str, float]:
+def not_visible_yet(context: Context, key: str | None) -> dict[Cause, float]:
     """A typo has to hold its job soon, so we wait long only for what we know to exist."""
     made = context.book.key_pair(key or "")
     young = made.changed + CONSISTENCY_WINDOW - context.now() if made else 0
-    brief = min(_NEW_THING_SECONDS, context.errand.allowance.remaining / 4)
+    brief = min(_NEW_THING_SECONDS, context.caller.budget.remaining / 4)
     return {
-        "InvalidKeyPair.NotFound": max(young, brief),
-        "InvalidGroup.NotFound": brief,
-        "Invalid IAM Instance Profile": brief,
+        Cause.NO_KEY_PAIR: max(young, brief),
+        Cause.NO_GROUP: brief,
+        Cause.NO_ROLE: brief,
     }
 
 
@@ -49,15 +49,15 @@ async def written_ahead(context: Context, launches: Sequence[Launch]) -> AsyncIt
     The body records what it learns. Whatever it leaves unfound stays in doubt if an attempt may
     have taken effect, and otherwise goes back to what it was.
     """
-    book, errand = context.book, context.errand
-    latest = context.now() + errand.allowance.remaining + CONSISTENCY_WINDOW
+    book, caller = context.book, context.caller
+    latest = context.now() + caller.budget.remaining + CONSISTENCY_WINDOW
     for launch in launches:
         book.put(replace(launch, doubt_until=latest, ended=None))
     certain = True
     try:
         yield await context.services.ledger.sync()
     except Failure:
-        certain = not errand.in_doubt
+        certain = not caller.in_doubt
         raise
     except BaseException:
         certain = False
@@ -77,7 +77,7 @@ async def exactly_once(
     context: Context, call: Call[T], look: Callable[[], Awaitable[T | None]], doubted: bool
 ) -> T:
     """Make the call under its token; where the server ignores tokens, look before each repeat."""
-    errand = context.errand
+    caller = context.caller
     unexplained = doubted
 
     async def attempt() -> T:
@@ -87,12 +87,12 @@ async def exactly_once(
                 return found
             unexplained = False
         try:
-            return await errand.attempt(call)
+            return await caller.attempt(call)
         except Failure as failure:
             unexplained |= failure.in_doubt
             raise
 
-    return await errand.persist(attempt, call.awaits)
+    return await caller.retry(attempt, call.awaits)
 
 
 async def _look_a_while(context: Context, look: Callable[[], Awaitable[T | None]]) -> T | None:
@@ -105,7 +105,7 @@ async def _look_a_while(context: Context, look: Callable[[], Awaitable[T | None]
 
 
 async def pause_between_looks(context: Context) -> None:
-    if context.errand.allowance.remaining < _LOOK_PAUSE:
+    if context.caller.budget.remaining < _LOOK_PAUSE:
         raise unknown_outcome()
     await asyncio.sleep(_LOOK_PAUSE)
 

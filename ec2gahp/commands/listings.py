@@ -41,26 +41,26 @@ class StatusAll(Command):
     filter_value: str | None = wire("its value; give both or neither", Shape.TAIL)
 
     async def run(self, context: Context) -> Result:
-        desk, errand, asked = context.desk, context.errand, context.now()
+        desk, caller, asked = context.desk, context.caller, context.now()
         present = _instance_row_for_grid_manager if context.for_grid_manager else _instance_row
         if self.filter_name and self.filter_value:
             shown = await listing.instances(
-                errand, listing.only(self.filter_name, self.filter_value)
+                caller, listing.only(self.filter_name, self.filter_value)
             )
             await context.services.ledger.sync()
-            rows = await errand.offload(merge.with_own_tokens, shown, context.book.all(Launch))
-            return await errand.offload(_encode, rows.values(), present)
-        shown = await listing.instances(errand, earlier=desk.instances.live)
+            rows = await caller.offload(merge.with_own_tokens, shown, context.book.all(Launch))
+            return await caller.offload(_encode, rows.values(), present)
+        shown = await listing.instances(caller, earlier=desk.instances.live)
         await context.services.ledger.sync()
         async with desk.reporting:
             known = _knowledge(context, asked)
-            merged = await errand.offload(merge.merge_instances, shown, known, desk.instances)
+            merged = await caller.offload(merge.merge_instances, shown, known, desk.instances)
             desk.instances = merged.memory
             _accept(context, merged, self.NAME, asked)
             if context.for_grid_manager:
                 _show_as(_STOPPING, merged.stopping, merged.rows)
                 _leave_out_abandoned(context, merged.rows)
-            return await errand.offload(_encode, merged.rows.values(), present)
+            return await caller.offload(_encode, merged.rows.values(), present)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,12 +72,12 @@ class StatusAllSpot(Command):
     COLUMNS = SPOT_COLUMNS
 
     async def run(self, context: Context) -> Result:
-        desk, errand, asked = context.desk, context.errand, context.now()
-        shown = await listing.spot_requests(errand)
+        desk, caller, asked = context.desk, context.caller, context.now()
+        shown = await listing.spot_requests(caller)
         await context.services.ledger.sync()
         async with desk.reporting:
             known = _knowledge(context, asked)
-            merged = await errand.offload(
+            merged = await caller.offload(
                 merge.merge_spot_requests, shown, known, desk.spot_requests
             )
             desk.spot_requests = merged.memory
@@ -87,7 +87,7 @@ class StatusAllSpot(Command):
             _note_what_is_told(context, merged.rows.values())
             await context.services.ledger.sync()  # the next process must know these instances
             present = spot_row_for_grid_manager if context.for_grid_manager else tuple
-            return await errand.offload(_encode, merged.rows.values(), present)
+            return await caller.offload(_encode, merged.rows.values(), present)
 
 
 def _knowledge(context: Context, asked: float) -> Knowledge:
@@ -207,7 +207,7 @@ class Status(Command):
     instance: str = wire("the instance's id")
 
     async def run(self, context: Context) -> Result:
-        found = await listing.pages(context.errand, "DescribeInstances", self._read)
+        found = await listing.pages(context.caller, "DescribeInstances", self._read)
         return found[0] if found else []
 
     def _read(self, page: Element) -> Iterator[list[str | None]]:

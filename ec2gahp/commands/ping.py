@@ -3,12 +3,13 @@
 import re
 from dataclasses import dataclass
 
-from ec2gahp.aws.calls import Call, Reply
-from ec2gahp.aws.classify import FORBIDDEN
+from ec2gahp.aws.calls import Call
 from ec2gahp.aws.documents import xml_root
+from ec2gahp.aws.errors import FORBIDDEN
 from ec2gahp.commands.base import Command, Result
 from ec2gahp.commands.context import Context
 from ec2gahp.failures import Failure
+from ec2gahp.model import Reply
 
 _HONOURS_TOKENS = ("Amazon", "Nimbus")
 
@@ -24,13 +25,13 @@ class ServerType(Command):
         return [await ask_server_type(context)]
 
     def report(self, failure: Failure, context: Context) -> Failure | None:
-        if failure.passing:
+        if failure.transient:
             # Only a bare failure marks the resource down, so that its jobs wait and resume.
             return None if context.for_grid_manager else failure
         if "(401)" in failure.code or not context.for_grid_manager:
             return failure
         # Without this mark the resource's jobs would sit idle, and nobody would learn why.
-        return failure.but(code=f"{failure.code} (401)")
+        return failure.replace(code=f"{failure.code} (401)")
 
 
 async def honours_tokens(context: Context) -> bool:
@@ -43,12 +44,12 @@ def is_known_to_honour_tokens(context: Context) -> bool:
 
 async def ask_server_type(context: Context) -> str:
     try:
-        found = await context.errand.call(Call("ec2", "DescribeKeyPairs", {}, _read))
+        found = await context.caller.call(Call("ec2", "DescribeKeyPairs", {}, _read))
     except Failure as failure:
         # A lack of permission proves the keys, and comes with the server's marks.
-        if failure.aws_code not in FORBIDDEN or context.errand.reply is None:
+        if failure.aws_code not in FORBIDDEN or context.caller.reply is None:
             raise
-        found = server_type(context.errand.reply)
+        found = server_type(context.caller.reply)
     context.desk.server_type = found
     return found
 

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, replace
 
 from ec2gahp.aws import listing
-from ec2gahp.aws.calls import Call, ForeignReply, Reply, given, numbered
+from ec2gahp.aws.calls import Call, ForeignReply, given, numbered
 from ec2gahp.aws.documents import xml_root
 from ec2gahp.commands import launching, stopper
 from ec2gahp.commands.base import Command, Result
@@ -14,7 +14,7 @@ from ec2gahp.commands.listings import SPOT_COLUMNS, spot_row_for_grid_manager
 from ec2gahp.failures import Failure
 from ec2gahp.ledger import merge
 from ec2gahp.ledger.records import Launch, launch_name
-from ec2gahp.model import SpotRequest
+from ec2gahp.model import Reply, SpotRequest
 from ec2gahp.wire.codec import to_bytes
 from ec2gahp.wire.fields import Shape, wire
 
@@ -47,7 +47,7 @@ class StartSpot(Command):
 
     async def run(self, context: Context) -> Result:
         # The grid manager knows no "later" for this command: any failure holds the job.
-        context.errand.allowance.waits_for_capacity = context.for_grid_manager
+        context.caller.budget.waits_for_capacity = context.for_grid_manager
         token = self.token or context.services.runtime.new_token()
         async with context.desk.alone_on(launch_name(token, spot=True)):
             await context.services.ledger.sync()
@@ -114,7 +114,7 @@ class StartSpot(Command):
 
 async def _request_once(context: Context, params: dict[str, str], record: Launch) -> SpotRequest:
     async def look() -> SpotRequest | None:
-        rows = (await listing.spot_requests(context.errand)).values()
+        rows = (await listing.spot_requests(context.caller)).values()
         return merge.find_request(record, (row for row in rows if not context.book.stop(row.id)))
 
     query = params | {"ClientToken": record.call_token}
@@ -158,7 +158,7 @@ class StatusSpot(Command):
         params = {"SpotInstanceRequestId.1": self.request}
         awaits = stopper.not_found_yet(context, self.request, context.now())
         call = Call("ec2", "DescribeSpotInstanceRequests", params, _read_rows, awaits=awaits)
-        for row in await context.errand.call(call):
+        for row in await context.caller.call(call):
             if row.id == self.request:
                 return spot_row_for_grid_manager(row) if context.for_grid_manager else row
         return []

@@ -49,18 +49,18 @@ class Start(Command):
 
     async def run(self, context: Context) -> Result:
         if context.for_grid_manager:
-            context.errand.allowance.patience = _PATIENCE
+            context.caller.budget.patience = _PATIENCE
         token = self._token or context.services.runtime.new_token()
         return await launch(context, Order(token, self._count(), lambda: self._params(context)))
 
     def report(self, failure: Failure, context: Context) -> Failure | None:
-        if not (context.for_grid_manager and failure.passing):
+        if not (context.for_grid_manager and failure.transient):
             return failure
         # Both codes mean "ask again later". The first frees the job's submit slot, after which
         # a removal may send no STOP; so it is only for launches that surely did not happen.
         record = context.book.launch(self._token or "")
         may_exist = record.in_doubt or record.found if record else failure.in_doubt
-        return failure.but(code="NEED_CHECK_VM_START" if may_exist else "InstanceLimitExceeded")
+        return failure.replace(code="NEED_CHECK_VM_START" if may_exist else "InstanceLimitExceeded")
 
     @property
     def _token(self) -> str | None:

@@ -11,13 +11,13 @@ from dataclasses import replace
 import structlog
 
 from ec2gahp.aws.batch import Outcomes, isolating
-from ec2gahp.aws.calls import Call, Reply, numbered
+from ec2gahp.aws.calls import Call, numbered
 from ec2gahp.aws.documents import items, required_text, text, xml_root
-from ec2gahp.aws.gateway import Errand
+from ec2gahp.aws.gateway import Caller
 from ec2gahp.commands.context import Context, Services
-from ec2gahp.failures import Failure, Kind
+from ec2gahp.failures import Cause, Failure, Kind
 from ec2gahp.ledger.records import GOING, Stop
-from ec2gahp.model import CONSISTENCY_WINDOW
+from ec2gahp.model import CONSISTENCY_WINDOW, Reply
 
 ACKNOWLEDGE_AFTER = 4.0
 _LONGEST_CONFIRMATION = 20.0
@@ -51,11 +51,11 @@ async def _acknowledge(
     context: Context, record: Stop, trying: "asyncio.Task[Failure | None]"
 ) -> bool:
     """True once the stop is a debt on disk; False if its real outcome is there to be told."""
-    errand, now = context.errand, asyncio.get_running_loop().time
-    latest = now() + min(_LONGEST_CONFIRMATION, errand.allowance.remaining)
-    await asyncio.wait([trying], timeout=min(ACKNOWLEDGE_AFTER, errand.allowance.remaining / 2))
+    caller, now = context.caller, asyncio.get_running_loop().time
+    latest = now() + min(_LONGEST_CONFIRMATION, caller.budget.remaining)
+    await asyncio.wait([trying], timeout=min(ACKNOWLEDGE_AFTER, caller.budget.remaining / 2))
     # Bad keys must hold the job, so their confirmation is waited for.
-    while not trying.done() and context.services.gateway.suspects_keys(errand.account):
+    while not trying.done() and context.services.gateway.suspects_keys(caller.account):
         if now() >= latest:
             break
         await asyncio.wait([trying], timeout=1)
@@ -69,7 +69,7 @@ async def _acknowledge(
 
 
 def _is_passing(failure: Failure | None) -> bool:
-    return failure is not None and failure.passing
+    return failure is not None and failure.transient
 
 
 def _call_off(context: Context, resource: str) -> None:
@@ -119,24 +119,24 @@ async def _keep_at_it(
     if trying:
         await trying
     while (record := book.stop(resource)) and record.owed:
-        failure = await try_to_end(services.context(context.errand.account), record)
+        failure = await try_to_end(services.context(context.caller.account), record)
         if failure and (record := book.stop(resource)) and record.owed:
             log.warning("stop still owed", cause=failure.message)
-            if record.refused == failure.passing:
-                book.put(replace(record, refused=not failure.passing))
-            await asyncio.sleep(_AFTER_FAULTS if failure.passing else _AFTER_REFUSAL)
+            if record.refused == failure.transient:
+                book.put(replace(record, refused=not failure.transient))
+            await asyncio.sleep(_AFTER_FAULTS if failure.transient else _AFTER_REFUSAL)
             await services.ledger.sync()  # another process may have done it
     log.info("stop done")
 
 
 async def try_to_end(context: Context, record: Stop) -> Failure | None:
-    """Try until the errand's deadline, and write down an end that EC2 confirms."""
-    errand = context.errand
+    """Try until the caller's deadline, and write down an end that EC2 confirms."""
+    caller = context.caller
     send = functools.partial(isolating, functools.partial(_send, record.spot))
     submit = context.services.id_batches.submit
     try:
-        state = await errand.persist(
-            lambda: submit(errand, ("stop", record.spot), record.id, send),
+        state = await caller.retry(
+            lambda: submit(caller, ("stop", record.spot), record.id, send),
             not_found_yet(context, record.id, record.began),
         )
     except Failure as failure:
@@ -147,11 +147,11 @@ async def try_to_end(context: Context, record: Stop) -> Failure | None:
     return None
 
 
-def not_found_yet(context: Context, resource: str, since: float) -> dict[str, float]:
+def not_found_yet(context: Context, resource: str, since: float) -> dict[Cause, float]:
     """EC2 may deny for minutes that it knows something new."""
     if not context.desk.believes_live(resource):
         return {}
-    return {_NOT_FOUND: since + CONSISTENCY_WINDOW - context.now()}
+    return {Cause.NOT_FOUND: since + CONSISTENCY_WINDOW - context.now()}
 
 
 def is_gone(failure: Failure) -> bool:
@@ -171,25 +171,30 @@ def _note_end(context: Context, record: Stop, state: str | None) -> None:
         book.put(replace(launch, state=state or launch.state, ended=now))
 
 
-async def _send(spot: bool, errand: Errand, ids: list[str]) -> Outcomes[str]:
+async def _send(spot: bool, caller: Caller, ids: list[str]) -> Outcomes[str]:
     """Each id's new state. Only the ids in the reply are believed."""
     if spot:
         params = numbered("SpotInstanceRequestId", ids)
         call = Call("ec2", "CancelSpotInstanceRequests", params, _read_cancelled)
     else:
         call = Call("ec2", "TerminateInstances", numbered("InstanceId", ids), _read_terminated)
-    states = await errand.call(call)
+    states = await caller.call(call)
     left_out = [name for name in ids if name not in states]
     if len(left_out) == len(ids):  # how Eucalyptus and Nimbus say that they know none of them
         return {name: _unknown(name, spot) for name in ids}
     if left_out:
-        return {**states, **await isolating(functools.partial(_send, spot), errand, left_out)}
+        return {**states, **await isolating(functools.partial(_send, spot), caller, left_out)}
     return states
 
 
 def _unknown(resource: str, spot: bool) -> Failure:
     code = f"Invalid{'SpotInstanceRequestID' if spot else 'InstanceID'}.{_NOT_FOUND}"
-    return Failure("E_NOT_FOUND", f"{code}: the reply does not name {resource}.", aws_code=code)
+    return Failure(
+        "E_NOT_FOUND",
+        f"{code}: the reply does not name {resource}.",
+        aws_code=code,
+        cause=Cause.NOT_FOUND,
+    )
 
 
 def _read_terminated(reply: Reply) -> dict[str, str]:

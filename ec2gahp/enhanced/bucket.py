@@ -27,7 +27,7 @@ async def prepare(account: Account, bucket: str) -> None:
 
         async def call(operation: str, read: Any = documents.nothing, **params: Any) -> Any:
             request = Call("s3", operation, {"Bucket": bucket, **params}, read)
-            return await aws.gateway.errand(account, _RETRY_SECONDS).call(request)
+            return await aws.gateway.caller(account, _RETRY_SECONDS).call(request)
 
         rules = []
         try:

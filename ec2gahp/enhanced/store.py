@@ -9,11 +9,11 @@ from urllib.parse import unquote
 
 from ec2gahp import app
 from ec2gahp.aws import documents
-from ec2gahp.aws.calls import Call, ForeignReply, Reply
+from ec2gahp.aws.calls import Call, ForeignReply
 from ec2gahp.aws.endpoints import sibling_url
 from ec2gahp.enhanced.attempt import KEY_PREFIX, URL_SECONDS, Attempt
 from ec2gahp.failures import Failure
-from ec2gahp.model import Account
+from ec2gahp.model import Account, Reply
 
 T = TypeVar("T")
 
@@ -125,14 +125,14 @@ class Store:
 
     async def _call(self, call: Call[T], extra_seconds: float = 0) -> T:
         account = account_for(self.attempt.account, call.service)
-        return await self.aws.gateway.errand(account, self.seconds + extra_seconds).call(call)
+        return await self.aws.gateway.caller(account, self.seconds + extra_seconds).call(call)
 
     async def _presign(self, service: str, operation: str, params: dict[str, Any]) -> str:
         account = account_for(self.attempt.account, service)
         call = Call(service, operation, params, documents.nothing)
         # Signing reads the keys, and their file may be in the middle of being rewritten.
-        errand = self.aws.gateway.errand(account, self.seconds)
-        return await errand.persist(lambda: self.aws.transport.presign(account, call, URL_SECONDS))
+        caller = self.aws.gateway.caller(account, self.seconds)
+        return await caller.retry(lambda: self.aws.transport.presign(account, call, URL_SECONDS))
 
 
 async def _unless_absent(work: Awaitable[None]) -> None:

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from ec2gahp.transcript import lines
+from ec2gahp.recording import lines
 from tests.condor import canned
 from tests.condor.differential_cases import CASES
 from tests.condor.pool import HTCONDOR_SERVER, OUR_SERVER

@@ -21,14 +21,14 @@ from tests.enhanced.bench import CAPTURES, ROUTE_AD, SOURCE, executable, wait_un
 @pytest.fixture
 def impatient(monkeypatch):
     """Give up at the first passing fault."""
-    patient = Gateway.errand
+    patient = Gateway.caller
 
-    def errand(*arguments):
+    def caller(*arguments):
         made = patient(*arguments)
-        made.allowance.patience = 0
+        made.budget.patience = 0
         return made
 
-    monkeypatch.setattr(Gateway, "errand", errand)
+    monkeypatch.setattr(Gateway, "caller", caller)
 
 
 def test_a_job_survives_faults_at_every_step(bench):

@@ -5,10 +5,11 @@ import re
 import subprocess
 from pathlib import Path
 
+from ec2gahp.app import start_services
 from ec2gahp.client import OUR_SERVER
 from ec2gahp.logs import discard_logs
-from ec2gahp.tools.replay.player import replay
-from ec2gahp.tools.replay.script import Script
+from ec2gahp.recording.player import replay
+from ec2gahp.recording.script import Script
 
 GOLDEN = Path(__file__).resolve().parents[2] / "protocol" / "transcripts"
 
@@ -33,7 +34,7 @@ class Recordings:
 
 def report_of(transcript):
     discard_logs()
-    return replay(Script(transcript))
+    return replay(Script(transcript), start_services)
 
 
 def differences(report):

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from ec2gahp.aws import batch, retry
 from ec2gahp.commands.table import COMMANDS
 from ec2gahp.ledger.ledger import Ledger
-from ec2gahp.tools.replay.script import Script
-from ec2gahp.transcript import lines
+from ec2gahp.recording import lines
+from ec2gahp.recording.script import Script
 from tests.replay.recordings import GOLDEN, command, differences, report_of
 
 ALL = sorted(GOLDEN.glob("*.transcript"))

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import inf
 
-from ec2gahp.aws.calls import Reply
+from ec2gahp.model import Reply
 from tests.simulation.cloud import now
 
 _BUCKETS = {"RunInstances": (5, 2), "TerminateInstances": (100, 5)}  # burst, refill a second

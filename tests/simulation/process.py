@@ -126,7 +126,7 @@ class Process:
 
     # What follows is for the server: a Transport, a Store and Files.
 
-    async def send(self, account, call, now):
+    async def send(self, account, call):
         if self._survives(f"before {call.operation}"):
             coming = self._world.network.send(call.operation, call.params)
             if self._survives(f"during {call.operation}"):

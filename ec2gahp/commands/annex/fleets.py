@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ec2gahp.aws import listing
-from ec2gahp.aws.calls import Call, ForeignReply, Reply, given
+from ec2gahp.aws.calls import Call, ForeignReply, given
 from ec2gahp.aws.documents import Element, items, required_text, text, xml_root
 from ec2gahp.commands.annex.specifications import hide_user_data, query_params
 from ec2gahp.commands.base import Command, Result
 from ec2gahp.commands.context import Context
-from ec2gahp.failures import Failure, Kind
-from ec2gahp.model import CONSISTENCY_WINDOW, Peer
+from ec2gahp.failures import Cause, Failure, Kind
+from ec2gahp.model import CONSISTENCY_WINDOW, Peer, Reply
 from ec2gahp.wire.fields import Shape, wire
 
 _UNKNOWN_FLEET_SECONDS = 5.0
@@ -47,13 +47,13 @@ class BulkStart(Command):
         token = self.token or context.services.runtime.new_token()
         call = Call("ec2", "RequestSpotFleet", self._params(token), _read_id)
         try:
-            return [await context.errand.call(call)]
+            return [await context.caller.call(call)]
         except Failure as failure:
             if self._may_hide_a_fleet(failure) and (fleet := await _with_token(context, token)):
                 return [fleet.id]
             if failure.in_doubt:
                 advice = f"To learn the outcome, repeat the request with the token {token}."
-                raise failure.but(message=f"{failure.message} {advice}") from None
+                raise failure.replace(message=f"{failure.message} {advice}") from None
             raise
 
     def report(self, failure: Failure, context: Context) -> Failure | None:
@@ -61,7 +61,7 @@ class BulkStart(Command):
         # failures it removes the lease, which would leave an earlier attempt's fleet running.
         unanswered = failure.kind in (Kind.TRANSIENT, Kind.THROTTLED)
         if failure.in_doubt or (unanswered and context.services.peer is Peer.ANNEX):
-            return failure.but(code="NEED_CHECK_BULK_START")
+            return failure.replace(code="NEED_CHECK_BULK_START")
         return super().report(failure, context)
 
     def _may_hide_a_fleet(self, failure: Failure) -> bool:
@@ -99,9 +99,9 @@ class BulkStop(Command):
         # condor_annex stops only a fleet that it has just made, and it tries only once.
         is_new = context.services.peer is Peer.ANNEX
         seconds = CONSISTENCY_WINDOW if is_new else _UNKNOWN_FLEET_SECONDS
-        awaits = {"fleetRequestIdDoesNotExist": seconds}
+        awaits = {Cause.NOT_FOUND: seconds}
         try:
-            await context.errand.call(
+            await context.caller.call(
                 Call("ec2", "CancelSpotFleetRequests", params, self._read, awaits=awaits)
             )
         except Failure as failure:
@@ -119,7 +119,8 @@ class BulkStop(Command):
             code = text(item, "error/code") or "unexpectedError"
             message = f"{code}: {self.fleet} is not cancelled. {text(item, 'error/message') or ''}"
             kind = Kind.TRANSIENT if code == "unexpectedError" else Kind.FATAL
-            raise Failure("E_REFUSED", message, kind, aws_code=code)
+            cause = Cause.NOT_FOUND if code == "fleetRequestIdDoesNotExist" else None
+            raise Failure("E_REFUSED", message, kind, aws_code=code, cause=cause)
         if not items(root, "successfulFleetRequestSet/item"):
             raise ForeignReply("it names no fleet")
 
@@ -138,7 +139,7 @@ class BulkQuery(Command):
 
 
 async def _fleets(context: Context) -> list[_Fleet]:
-    return await listing.pages(context.errand, "DescribeSpotFleetRequests", _read_fleets)
+    return await listing.pages(context.caller, "DescribeSpotFleetRequests", _read_fleets)
 
 
 async def _with_token(context: Context, token: str) -> _Fleet | None:

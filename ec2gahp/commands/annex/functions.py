@@ -3,12 +3,13 @@
 import contextlib
 from dataclasses import dataclass
 
-from ec2gahp.aws.calls import Call, ForeignReply, Reply
+from ec2gahp.aws.calls import Call, ForeignReply
 from ec2gahp.aws.documents import json_object
 from ec2gahp.commands.annex.replies import NOT_FOUND, required
 from ec2gahp.commands.base import Command, Result
 from ec2gahp.commands.context import Context
 from ec2gahp.failures import Failure
+from ec2gahp.model import Reply
 from ec2gahp.wire.codec import to_bytes
 from ec2gahp.wire.fields import wire
 
@@ -25,7 +26,7 @@ class GetFunction(Command):
     async def run(self, context: Context) -> Result:
         call = Call("lambda", "GetFunction", {"FunctionName": self.function}, _read_hash)
         try:
-            return [await context.errand.call(call)]
+            return [await context.caller.call(call)]
         except Failure as failure:
             if failure.aws_code != NOT_FOUND:
                 raise
@@ -49,9 +50,9 @@ class CallFunction(Command):
             "Payload": to_bytes(self.payload),
         }
         # No second attempt can follow a time-out, so the first gets all the time there is.
-        seconds = context.errand.allowance.remaining
+        seconds = context.caller.budget.remaining
         call = Call("lambda", "Invoke", params, self._read, repeatable=False, timeout=seconds)
-        return [await context.errand.call(call)]
+        return [await context.caller.call(call)]
 
     def _read(self, reply: Reply) -> str:
         if "x-amz-function-error" in reply.headers:

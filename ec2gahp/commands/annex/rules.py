@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from ec2gahp.aws.calls import Call, Reply
+from ec2gahp.aws.calls import Call
 from ec2gahp.aws.documents import json_object, nothing
 from ec2gahp.commands.annex.replies import NOT_FOUND, required
 from ec2gahp.commands.base import Command, Result
 from ec2gahp.commands.context import Context
 from ec2gahp.failures import Failure, Kind
+from ec2gahp.model import Reply
 from ec2gahp.wire.fields import wire
 
 _PASSING = ("ConcurrentModificationException", "InternalException", "InternalFailure")
@@ -26,7 +27,7 @@ class PutRule(Command):
 
     async def run(self, context: Context) -> Result:
         params = {"Name": self.rule, "ScheduleExpression": self.schedule, "State": self.state}
-        return [await context.errand.call(Call("events", "PutRule", params, _read_arn))]
+        return [await context.caller.call(Call("events", "PutRule", params, _read_arn))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +44,7 @@ class PutTargets(Command):
     async def run(self, context: Context) -> Result:
         target = {"Id": self.id, "Arn": self.arn, "Input": self.input}
         params = {"Rule": self.rule, "Targets": [target]}
-        await context.errand.call(Call("events", "PutTargets", params, _read_entries))
+        await context.caller.call(Call("events", "PutTargets", params, _read_entries))
         return []
 
 
@@ -76,7 +77,7 @@ class DeleteRule(Command):
 async def _remove(context: Context, call: Call[None]) -> Result:
     """What is gone counts as removed: after a lost reply, and when condor_annex rolls back."""
     try:
-        await context.errand.call(call)
+        await context.caller.call(call)
     except Failure as failure:
         if failure.aws_code != NOT_FOUND:
             raise

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from ec2gahp.aws.calls import Call, ForeignReply, Reply
+from ec2gahp.aws.calls import Call, ForeignReply
 from ec2gahp.aws.documents import Element, items, required_text, text, xml_root
 from ec2gahp.commands.base import Command, Result
 from ec2gahp.commands.context import Context
 from ec2gahp.failures import Failure
+from ec2gahp.model import Reply
 from ec2gahp.wire.codec import NULL
 from ec2gahp.wire.fields import REDACTED, Shape, wire
 
@@ -38,7 +39,7 @@ class CreateStack(Command):
         began = context.now()
         call = Call("cloudformation", "CreateStack", self._params(context), _read_id)
         try:
-            return [await context.errand.call(call)]
+            return [await context.caller.call(call)]
         except Failure as failure:
             # After a lost reply, the stack in the way may be our own.
             if failure.in_doubt and failure.aws_code in _EXISTS:
@@ -88,7 +89,7 @@ class _Stack:
 
 async def _describe(context: Context, name: str) -> _Stack:
     call = Call("cloudformation", "DescribeStacks", {"StackName": name}, _read_stack)
-    return await context.errand.call(call)
+    return await context.caller.call(call)
 
 
 def _read_stack(reply: Reply) -> _Stack:

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from ec2gahp.aws.calls import Call, ForeignReply, Reply
+from ec2gahp.aws.calls import Call, ForeignReply
 from ec2gahp.aws.documents import nothing
 from ec2gahp.commands.base import Command, Result
 from ec2gahp.commands.context import Context
 from ec2gahp.failures import Failure
 from ec2gahp.files import file_failure
+from ec2gahp.model import Reply
 from ec2gahp.wire.fields import wire
 
 MAX_UPLOAD = 5 * 2**30  # S3's limit for one PutObject
@@ -31,22 +32,22 @@ class Upload(Command):
     path: str = wire("the file, of 5 GiB at most")
 
     async def run(self, context: Context) -> Result:
-        errand = context.errand
-        size = await errand.offload(context.services.files.size, self.path)
+        caller = context.caller
+        size = await caller.offload(context.services.files.size, self.path)
         if size > MAX_UPLOAD:
             raise file_failure("upload", self.path, f"it has more than {MAX_UPLOAD:,} bytes")
-        errand.attempt_seconds += size / _SLOW_LINK
+        caller.attempt_seconds += size / _SLOW_LINK
         params = {"Bucket": self.bucket, "Key": self.key}
-        await errand.call(Call("s3", "PutObject", params, _read, upload=self.path))
+        await caller.call(Call("s3", "PutObject", params, _read, upload=self.path))
         return []
 
     def report(self, failure: Failure, context: Context) -> Failure | None:
-        reply = context.errand.reply
+        reply = context.caller.reply
         region = reply and reply.headers.get("x-amz-bucket-region")
         if not region or failure.aws_code not in _WRONG_REGION:
             return failure
         advice = f"The bucket {self.bucket} is in {region}: use that region's S3 URL."
-        return failure.but(message=f"{advice} {failure.message}")
+        return failure.replace(message=f"{advice} {failure.message}")
 
 
 def _read(reply: Reply) -> None:

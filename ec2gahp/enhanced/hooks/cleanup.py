@@ -32,7 +32,7 @@ def run(text: str, folder: str) -> str:
         asyncio.run(_sweep(Attempt.of(routed), keep))
     except Exception as error:
         waited = time.time() - max(ad.integer("EnteredCurrentStatus") for ad in (source, routed))
-        if isinstance(error, Failure) and error.passing and waited < PATIENCE_SECONDS:
+        if isinstance(error, Failure) and error.transient and waited < PATIENCE_SECONDS:
             _stop_instance(routed)
             raise
         print(f"ec2gahp cleanup: leaving leftovers: {describe(error)}", file=sys.stderr)

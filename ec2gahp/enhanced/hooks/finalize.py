@@ -91,7 +91,7 @@ async def _judge(remote: store.Store, source: Ad, routed: Ad) -> Verdict:
         outcome, problem = RETRY, f"the instance's report is unusable: {error}"
     except Exception as error:
         cause = str(error) if isinstance(error, Undeliverable) else describe(error)
-        mark = f"{TRANSIENT_MARK} " if isinstance(error, Failure) and error.passing else ""
+        mark = f"{TRANSIENT_MARK} " if isinstance(error, Failure) and error.transient else ""
         outcome, problem = KEEP, f"{mark}release the job to deliver its result; {cause}"
     if outcome == KEEP and "NumJobCompletions" in verdict:
         # The delivery that succeeds will count this run.

@@ -37,7 +37,7 @@ def run(text: str, folder: str) -> str:
     except Exception as error:
         reason = str(error) if isinstance(error, Unrunnable) else describe(error)
         changes: dict[str, Value] = {"EC2LastProblem": describe(error)}
-        if not (isinstance(error, Failure) and error.passing):
+        if not (isinstance(error, Failure) and error.transient):
             changes = schedd.hold_request(source.job_id, reason, source.integer("EC2RunAttempts"))
         schedd.edit(source.job_id, changes)
         raise Declined(reason) from None
@@ -68,12 +68,12 @@ def _routed_ad(source: Ad, route: Route) -> dict[str, Value]:
     if kept := source.string("EC2KeptResult"):
         # Finalize runs only after a routed job has completed. This one needs no instance.
         attempt = Attempt(route.account, route.bucket, kept)
-        errand: dict[str, Value] = {
+        caller: dict[str, Value] = {
             "JobUniverse": _SCHEDULER,
             "Cmd": "/bin/false",
             "EC2RunAttempts": attempts,
         }
-        return common | attempt.attributes() | errand
+        return common | attempt.attributes() | caller
     spent = attempts - source.integer("EC2AttemptsAtHold")
     if spent >= route.max_attempts:
         cause = source.string("EC2LastProblem") or "the routed job was removed"

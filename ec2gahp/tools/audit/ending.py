@@ -49,7 +49,7 @@ async def _end(parts: Standalone, finding: Finding) -> Failure | None:
 async def _latecomers(parts: Standalone, survey: Survey, requests: list[Finding]) -> list[Finding]:
     """The instances that one account's requests have gained since the survey."""
     try:
-        rows = await listing.spot_requests(context(parts, requests[0].account).errand)
+        rows = await listing.spot_requests(context(parts, requests[0].account).caller)
     except Failure as failure:
         survey.errors.append(f"Cannot look for the requests' instances: {failure.message}")
         return []

@@ -76,10 +76,10 @@ async def _audit(parts: Standalone, book: Book, terms: Terms, survey: Survey) ->
     try:
         # Requests first, so that the instances which they name can be listed.
         if any(record.spot for record in records):
-            requests = await listing.spot_requests(context(parts, book.account).errand)
+            requests = await listing.spot_requests(context(parts, book.account).caller)
             listed = replace(listed, requests=requests)
         if records:
-            instances = await listing.instances(context(parts, book.account).errand)
+            instances = await listing.instances(context(parts, book.account).caller)
             listed = replace(listed, instances=instances)
     except Failure as failure:
         survey.errors.append(f"Cannot list {book.account.url}: {failure.message}")
@@ -89,6 +89,5 @@ async def _audit(parts: Standalone, book: Book, terms: Terms, survey: Survey) ->
 
 def context(parts: Standalone, account: Account) -> Context:
     """With less patience than a server's, so that a dead account delays the others little."""
-    errand = parts.gateway.errand(account, _SECONDS)
-    errand.allowance.patience = _FAULT_SECONDS
-    return replace(parts.services.context(account), errand=errand)
+    caller = parts.gateway.caller(account, _SECONDS, _FAULT_SECONDS)
+    return replace(parts.services.context(account), caller=caller)

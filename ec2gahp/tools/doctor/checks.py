@@ -4,7 +4,7 @@ import enum
 from typing import NamedTuple
 
 from ec2gahp.app import Standalone
-from ec2gahp.aws.gateway import Errand
+from ec2gahp.aws.gateway import Caller
 from ec2gahp.model import Account
 
 ATTEMPT_SECONDS = 5.0
@@ -41,7 +41,5 @@ def skip(subject: str, reason: str) -> Check:
     return Check(Verdict.SKIP, subject, reason)
 
 
-def brief_errand(parts: Standalone, account: Account) -> Errand:
-    errand = parts.gateway.errand(account, 3 * ATTEMPT_SECONDS)
-    errand.allowance.patience = _FAULT_SECONDS
-    return errand
+def brief_caller(parts: Standalone, account: Account) -> Caller:
+    return parts.gateway.caller(account, 3 * ATTEMPT_SECONDS, _FAULT_SECONDS)

@@ -14,21 +14,21 @@ from urllib.parse import urlsplit
 
 from ec2gahp.app import Standalone
 from ec2gahp.aws import endpoints
-from ec2gahp.aws.calls import Call, Reply
+from ec2gahp.aws.calls import Call
 from ec2gahp.aws.documents import nothing
 from ec2gahp.aws.endpoints import Endpoint
 from ec2gahp.aws.http import tls_context
 from ec2gahp.aws.keys import FROM_INSTANCE
 from ec2gahp.commands.ping import ask_server_type, is_known_to_honour_tokens
 from ec2gahp.failures import Failure, Kind, describe
-from ec2gahp.model import Account
+from ec2gahp.model import Account, Reply
 from ec2gahp.settings import Settings
 from ec2gahp.tools.doctor import permissions
 from ec2gahp.tools.doctor.checks import (
     ATTEMPT_SECONDS,
     Check,
     Verdict,
-    brief_errand,
+    brief_caller,
     fail,
     note,
     ok,
@@ -151,13 +151,13 @@ async def _call(
     parts: Standalone, account: Account, endpoint: Endpoint, proxy: str | None, image: str | None
 ) -> AsyncIterator[Check]:
     """The grid manager's own ping shows all the rest."""
-    context = replace(parts.services.context(account), errand=brief_errand(parts, account))
+    context = replace(parts.services.context(account), caller=brief_caller(parts, account))
     refusal = None
     try:
         await ask_server_type(context)
     except Failure as failure:
         refusal = failure
-    if (reply := context.errand.reply) is None:
+    if (reply := context.caller.reply) is None:
         assert refusal
         yield _unreachable(refusal, endpoint)
         return
@@ -221,7 +221,7 @@ def _refused(failure: Failure, endpoint: Endpoint) -> Check:
             "Check that the keys are active, unexpired, of one pair and not swapped,"
             f" and that the account has the region {endpoint.region} enabled."
         )
-    elif failure.passing:
+    elif failure.transient:
         remedy = "Try again later. If it lasts, check that no proxy or portal answers for EC2."
     else:
         remedy = "Check that the URL, path included, is an EC2 endpoint, and the account is open."

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from ec2gahp.app import Standalone
 from ec2gahp.aws.calls import Call
-from ec2gahp.aws.classify import FORBIDDEN
 from ec2gahp.aws.documents import xml_root
+from ec2gahp.aws.errors import FORBIDDEN
 from ec2gahp.failures import Failure, Kind
 from ec2gahp.model import Account
-from ec2gahp.tools.doctor.checks import Check, brief_errand, fail, note, ok, skip
+from ec2gahp.tools.doctor.checks import Check, brief_caller, fail, note, ok, skip
 
 SUBJECT = "permission"
 
@@ -75,7 +75,7 @@ async def _dry_run(parts: Standalone, account: Account, probe: _Probe) -> Failur
     params = {**probe.params, "DryRun": "true"}
     call = Call("ec2", probe.action, params, lambda r: xml_root(r, f"{probe.action}Response"))
     try:
-        await brief_errand(parts, account).call(call)
+        await brief_caller(parts, account).call(call)
     except Failure as failure:
         return failure
     return None
@@ -88,7 +88,7 @@ def _judge(probe: _Probe, answer: Failure | None) -> Check:
     if answer.aws_code in FORBIDDEN or answer.kind is Kind.DENIED:
         remedy = f"Allow {name} in the IAM policy of these keys; it is for {probe.purpose}."
         return (fail if probe.is_needed else note)(SUBJECT, f"{name} is denied", remedy)
-    if answer.passing:
+    if answer.transient:
         return fail(SUBJECT, f"{name}: {answer.message}", "Try again later.")
     # EC2 may look at the arguments before the policy.
     hint = "; give a real image with --ami" if answer.aws_code.startswith("InvalidAMIID") else ""

@@ -179,13 +179,13 @@ async def test_only_the_ids_in_a_reply_are_believed():
 
 @virtual
 async def test_a_member_that_gives_up_does_not_take_its_batch_along():
-    async def send(errand, members):
+    async def send(caller, members):
         await asyncio.sleep(5)
         return {name: name.upper() for name in members}
 
     batcher, gateway = Batcher(10), Ec2().gateway
     first, second = (
-        asyncio.create_task(batcher.submit(gateway.errand(ACCOUNT), "alike", name, send))
+        asyncio.create_task(batcher.submit(gateway.caller(ACCOUNT), "alike", name, send))
         for name in "ab"
     )
     await asyncio.sleep(1)

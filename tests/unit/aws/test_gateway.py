@@ -1,17 +1,16 @@
 """Retries, on a virtual clock."""
 
 import asyncio
-import email.utils
 import functools
 from dataclasses import astuple
 
 import pytest
 
-from ec2gahp.aws.calls import Call, Reply
+from ec2gahp.aws.calls import Call
 from ec2gahp.aws.documents import xml_root
 from ec2gahp.aws.gateway import Gateway
-from ec2gahp.failures import Failure, Kind
-from ec2gahp.model import Account
+from ec2gahp.failures import Cause, Failure, Kind
+from ec2gahp.model import Account, Reply
 from ec2gahp.runtime import VirtualRuntime
 from ec2gahp.settings import Settings
 from tests.unit.aws.virtual import now, refused, virtual
@@ -24,19 +23,19 @@ class Script:
     """Answers as told; the last answer repeats."""
 
     def __init__(self, *answers, delay=0, **settings):
-        self.answers, self.delay, self.signed_at = list(answers), delay, []
+        self.answers, self.delay, self.sent_at = list(answers), delay, []
         self.gateway = Gateway(self, Settings(**settings), VirtualRuntime())
-        self.errand = self.gateway.errand(Account("http://ec2/", "a", "s"))
+        self.caller = self.gateway.caller(Account("http://ec2/", "a", "s"))
 
-    async def send(self, account, call, signed_at):
-        self.signed_at.append(signed_at)
+    async def send(self, account, call):
+        self.sent_at.append(now())
         answer = self.answers.pop(0) if len(self.answers) > 1 else self.answers[0]
         await asyncio.sleep(10**6 if answer is HANG else self.delay)
         return answer
 
     async def call(self, operation="RunInstances", **options):
         read = functools.partial(xml_root, name="Done")
-        return await self.errand.call(Call("ec2", operation, {}, read, **options))
+        return await self.caller.call(Call("ec2", operation, {}, read, **options))
 
     async def failure(self, *operation, **options):
         with pytest.raises(Failure) as caught:
@@ -45,7 +44,7 @@ class Script:
 
 
 @virtual
-async def test_faults_are_retried_signed_afresh_and_counted():
+async def test_faults_are_retried_and_counted():
     faults = [
         refused(500, "InternalError"),
         Reply(200, {}, b"<html/>"),
@@ -56,7 +55,7 @@ async def test_faults_are_retried_signed_afresh_and_counted():
     ]
     script = Script(*faults, FINE)
     await script.call()
-    assert script.signed_at == sorted(set(script.signed_at))
+    assert script.sent_at == sorted(set(script.sent_at))
     assert astuple(script.gateway.statistics) == (7, 1, 1, 1)
 
 
@@ -65,7 +64,7 @@ async def test_faults_are_retried_signed_afresh_and_counted():
 @virtual
 async def test_the_deadline_follows_the_call_time_out(answer, timeout):
     failure = await Script(answer, call_timeout=timeout).failure()
-    assert failure.passing
+    assert failure.transient
     assert 0.8 * timeout - 8 <= now() <= 0.8 * timeout + 0.001
 
 
@@ -73,14 +72,14 @@ async def test_the_deadline_follows_the_call_time_out(answer, timeout):
 async def test_a_slow_service_gets_longer_attempts():
     script = Script(FINE, delay=100)
     await script.call()
-    assert len(script.signed_at) == 3
+    assert len(script.sent_at) == 3
 
 
 @pytest.mark.parametrize(("answer", "seconds"), [(refused(500, ""), 60), (refused(429, ""), 480)])
 @virtual
 async def test_patience_is_spent_by_faults_but_not_by_throttling(answer, seconds):
     script = Script(answer)
-    script.errand.allowance.patience = 60
+    script.caller.budget.patience = 60
     await script.failure()
     assert now() == pytest.approx(seconds, abs=8)
 
@@ -94,15 +93,7 @@ async def test_a_401_is_confirmed_for_about_ten_seconds():
 @virtual
 async def test_a_stray_401_during_an_outage_is_not_confirmed():
     answers = [refused(500, "")] * 3 + [refused(401, "AuthFailure")]
-    assert (await Script(*answers, call_timeout=8).failure()).passing
-
-
-@virtual
-async def test_a_wrong_clock_is_corrected_by_the_replys_date():
-    theirs = VirtualRuntime().now() + 3600
-    script = Script(refused(401, "AuthFailure", date=email.utils.formatdate(theirs)), FINE)
-    await script.call()
-    assert script.signed_at[1] == pytest.approx(theirs + 1)
+    assert (await Script(*answers, call_timeout=8).failure()).transient
 
 
 @virtual
@@ -116,27 +107,29 @@ async def test_a_fatal_error_is_not_retried_but_remembers_an_earlier_doubt():
 async def test_a_call_that_is_unsafe_to_repeat_is_repeated_only_if_it_did_not_run():
     script = Script(refused(429, ""), refused(500, ""), FINE)
     assert (await script.failure(repeatable=False)).in_doubt
-    assert len(script.signed_at) == 2
+    assert len(script.sent_at) == 2
 
 
 @virtual
 async def test_something_new_is_waited_for_only_so_long():
-    failure = await Script(refused(400, "X.NotFound")).failure(awaits={"NotFound": 100})
-    assert failure.aws_code == "X.NotFound"
+    failure = await Script(refused(400, "InvalidInstanceID.NotFound")).failure(
+        awaits={Cause.NOT_FOUND: 100}
+    )
+    assert failure.aws_code == "InvalidInstanceID.NotFound"
     assert 100 <= now() <= 108
 
 
 @virtual
 async def test_not_found_is_not_reported_while_it_may_mean_not_yet():
-    script = Script(refused(400, "X.NotFound"), call_timeout=20)
-    failure = await script.failure(awaits={"NotFound": 100})
-    assert failure.passing
+    script = Script(refused(400, "InvalidInstanceID.NotFound"), call_timeout=20)
+    failure = await script.failure(awaits={Cause.NOT_FOUND: 100})
+    assert failure.transient
     assert "NotFound" not in failure.message
 
 
 @virtual
 async def test_stray_401s_do_not_add_up_while_the_keys_are_accepted_in_between():
     script = Script(*[refused(401, "AuthFailure"), refused(400, "VcpuLimitExceeded")] * 12, FINE)
-    script.errand.allowance.waits_for_capacity = True
+    script.caller.budget.waits_for_capacity = True
     await script.call()
-    assert len(script.signed_at) == 25
+    assert len(script.sent_at) == 25

@@ -9,10 +9,9 @@ import pytest
 from botocore.parsers import EC2QueryParser
 
 from ec2gahp.aws import listing
-from ec2gahp.aws.calls import Reply
 from ec2gahp.aws.documents import parse_xml
 from ec2gahp.failures import Failure, Kind
-from ec2gahp.model import Instance, SpotRequest
+from ec2gahp.model import Instance, Reply, SpotRequest
 from tests.unit.aws.virtual import ACCOUNT, LATENCY, Remote, done, now, refused, virtual
 
 FLEET, ANNEX = "aws:ec2spot:fleet-request-id", "htcondor:AnnexName"
@@ -169,7 +168,7 @@ class Pages(Remote):
         super().__init__(lambda *_: replies[min(len(self.sent), len(replies) - 1)])
 
     async def ids(self, params=None):
-        return list(await listing.instances(self.gateway.errand(ACCOUNT), params))
+        return list(await listing.instances(self.gateway.caller(ACCOUNT), params))
 
     @property
     def tokens(self):
@@ -209,8 +208,8 @@ async def test_a_token_ahead_of_a_long_page_is_found_whatever_the_tags_say():
 @virtual
 async def test_only_unchanged_rows_are_shared_with_the_listing_before():
     earlier = {"i-1": Instance("i-1", "pending"), "i-2": Instance("i-2", "running")}
-    errand = Pages(page("i-1", "i-2")).gateway.errand(ACCOUNT)
-    rows = await listing.instances(errand, earlier=earlier)
+    caller = Pages(page("i-1", "i-2")).gateway.caller(ACCOUNT)
+    rows = await listing.instances(caller, earlier=earlier)
     assert rows["i-1"] is earlier["i-1"]
     assert rows["i-2"].state == "pending"
 

@@ -33,7 +33,7 @@ class Quota(Remote):
     async def calls(self, count=1, operation=None, account=ACCOUNT):
         """Make so many at once, and return the seconds that they take."""
         began, call = now(), Call("ec2", operation or self.operation, {}, lambda reply: None)
-        await asyncio.gather(*(self.gateway.errand(account).call(call) for _ in range(count)))
+        await asyncio.gather(*(self.gateway.caller(account).call(call) for _ in range(count)))
         return now() - began
 
     def keep_busy(self):

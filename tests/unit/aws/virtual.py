@@ -4,9 +4,9 @@ import asyncio
 import functools
 from typing import NamedTuple
 
-from ec2gahp.aws.calls import Call, Reply
+from ec2gahp.aws.calls import Call
 from ec2gahp.aws.gateway import Gateway
-from ec2gahp.model import Account
+from ec2gahp.model import Account, Reply
 from ec2gahp.runtime import VirtualLoop, VirtualRuntime
 from ec2gahp.settings import Settings
 
@@ -53,7 +53,7 @@ class Remote:
         self.sent = []
         self.gateway = Gateway(self, Settings(**settings), VirtualRuntime())
 
-    async def send(self, account, call, _):
+    async def send(self, account, call):
         reply = self.answer(account, call)
         self.sent.append(Sent(now(), call, reply))
         await asyncio.sleep(LATENCY if reply else 10**6)

@@ -3,13 +3,14 @@
 import argparse
 import sys
 
+from ec2gahp.app import start_services
 from ec2gahp.logs import discard_logs
-from ec2gahp.tools.replay.differences import Report
-from ec2gahp.tools.replay.player import replay
-from ec2gahp.tools.replay.script import Script
+from ec2gahp.recording.differences import Report
+from ec2gahp.recording.lines import Unreadable
+from ec2gahp.recording.player import replay
+from ec2gahp.recording.script import Script
+from ec2gahp.recording.writer import MAX_FILE
 from ec2gahp.tools.terminal import Style, counted, paint
-from ec2gahp.transcript.lines import Unreadable
-from ec2gahp.transcript.writer import MAX_FILE
 
 EXAMPLE = "ec2gahp replay protocol/transcripts/*.transcript"
 
@@ -36,7 +37,7 @@ def _replay_file(path: str) -> int:
         cause = error.strerror if isinstance(error, OSError) else None
         print(paint(f"ec2gahp replay: {path}: {cause or error}"), file=sys.stderr)
         return 2
-    report = replay(script)
+    report = replay(script, start_services)
     if report.differences:
         _show(path, report)
         return 1

@@ -6,18 +6,18 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from ec2gahp.aws.calls import Call, Reply
+from ec2gahp.aws.calls import Call
 from ec2gahp.failures import Failure
 from ec2gahp.files import Files, file_failure
 from ec2gahp.ledger.records import Record
 from ec2gahp.ledger.store import Key, News, Unavailable
-from ec2gahp.model import Account
+from ec2gahp.model import Account, Reply
+from ec2gahp.recording import facts, redaction
+from ec2gahp.recording.differences import Report, call_lines
+from ec2gahp.recording.lines import Event
+from ec2gahp.recording.script import Script
+from ec2gahp.recording.turns import NO_REQUEST, Turns, current_request
 from ec2gahp.runtime import VirtualRuntime
-from ec2gahp.tools.replay.differences import Report, call_lines
-from ec2gahp.tools.replay.script import Script
-from ec2gahp.transcript import facts, redaction
-from ec2gahp.transcript.lines import Event
-from ec2gahp.transcript.turns import NO_REQUEST, Turns, current_request
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -63,7 +63,7 @@ class ReplayedTransport:
         self._script = script
         self._report = report
 
-    async def send(self, account: Account, call: Call[Any], now: float) -> Reply:
+    async def send(self, account: Account, call: Call[Any]) -> Reply:
         request, actual = current_request(), redaction.values(facts.of_call(account, call))
         unused = self._script.unused("call", request)
         outcome: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()

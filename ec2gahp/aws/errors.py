@@ -4,9 +4,10 @@ import contextlib
 import re
 from http import HTTPStatus
 
-from ec2gahp.aws.calls import ForeignReply, Reply
+from ec2gahp.aws.calls import ForeignReply
 from ec2gahp.aws.documents import json_object, local_name, parse_xml
-from ec2gahp.failures import Failure, Kind
+from ec2gahp.failures import Cause, Failure, Kind
+from ec2gahp.model import Reply
 
 EXPIRED = frozenset({"RequestExpired", "RequestTimeTooSkewed"})
 FORBIDDEN = frozenset({"UnauthorizedOperation", "AccessDenied", "AccessDeniedException"})
@@ -60,6 +61,32 @@ _CODES = {
     },
 }
 _KINDS = {code: kind for kind, codes in _CODES.items() for code in codes}
+_CAUSES = {
+    **dict.fromkeys(EXPIRED, Cause.EXPIRED_SIGNATURE),
+    **dict.fromkeys(FORBIDDEN, Cause.FORBIDDEN),
+    **dict.fromkeys(_CODES[Kind.CAPACITY], Cause.SOLD_OUT),
+    "InstanceLimitExceeded": Cause.QUOTA,
+    "VcpuLimitExceeded": Cause.QUOTA,
+    "MaxSpotInstanceCountExceeded": Cause.QUOTA,
+    "Unsupported": Cause.NOT_OFFERED,
+    "InvalidInstanceID.NotFound": Cause.NOT_FOUND,
+    "InstanceNotFound": Cause.NOT_FOUND,
+    "InvalidSpotInstanceRequestID.NotFound": Cause.NOT_FOUND,
+    "InvalidID": Cause.NOT_READY,
+    "InvalidInstanceID": Cause.NOT_READY,
+    "IncorrectInstanceState": Cause.NOT_READY,
+    "IncorrectState": Cause.NOT_READY,
+    "VolumeInUse": Cause.IN_USE,
+    "InvalidKeyPair.NotFound": Cause.NO_KEY_PAIR,
+    "InvalidGroup.NotFound": Cause.NO_GROUP,
+    "InvalidKeyPair.Duplicate": Cause.DUPLICATE_KEY_PAIR,
+    "KeyPairExists": Cause.DUPLICATE_KEY_PAIR,
+    "IdempotentParameterMismatch": Cause.TOKEN_MISMATCH,
+    "IdempotentInstanceTerminated": Cause.TOKEN_TERMINATED,
+    "InvalidPaginationToken": Cause.STALE_PAGE,
+    "InvalidNextToken": Cause.STALE_PAGE,
+    "NextTokenExpired": Cause.STALE_PAGE,
+}
 
 _ADVICE = {
     "InvalidAMIID": "Check that the image exists in this region and is shared with the account.",
@@ -95,6 +122,8 @@ def refusal(reply: Reply, operation: str) -> Failure:
         " ".join(parts),
         kind,
         aws_code=code,
+        cause=_cause(code, text),
+        reply=reply,
         in_doubt=kind is Kind.TRANSIENT,
     )
 
@@ -102,6 +131,12 @@ def refusal(reply: Reply, operation: str) -> Failure:
 def foreign(operation: str, cause: ForeignReply) -> Failure:
     message = f"The reply to {operation} is not the expected document: {cause}."
     return Failure("E_CURL_IO", message, Kind.TRANSIENT, in_doubt=True)
+
+
+def _cause(code: str, text: str) -> Cause | None:
+    if "Invalid IAM Instance Profile" in text:
+        return Cause.NO_ROLE
+    return _CAUSES.get(code)
 
 
 def _kind_of_status(status: int, code: str) -> Kind:

@@ -13,11 +13,11 @@ import structlog
 from ec2gahp import __version__
 from ec2gahp.failures import describe
 from ec2gahp.model import Peer
+from ec2gahp.recording import facts
+from ec2gahp.recording.lines import INPUT, OUTPUT, Event
+from ec2gahp.recording.turns import NO_REQUEST, Turns, Wait, context_of, outside
+from ec2gahp.recording.writer import Writer
 from ec2gahp.settings import Settings
-from ec2gahp.transcript import facts
-from ec2gahp.transcript.lines import INPUT, OUTPUT, Event
-from ec2gahp.transcript.turns import NO_REQUEST, Turns, Wait, context_of, outside
-from ec2gahp.transcript.writer import Writer
 from ec2gahp.wire.banner import BANNER
 from ec2gahp.wire.codec import LineSplitter
 from ec2gahp.wire.fields import REDACTED

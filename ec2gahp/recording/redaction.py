@@ -9,7 +9,7 @@ from typing import Any
 from ec2gahp.commands.dispatch import PASTED_KEY
 from ec2gahp.commands.table import COMMANDS
 from ec2gahp.failures import Failure
-from ec2gahp.transcript.lines import INPUT, Event
+from ec2gahp.recording.lines import INPUT, Event
 from ec2gahp.wire import codec, fields
 from ec2gahp.wire.fields import REDACTED, Malformed
 from ec2gahp.wire.session import COMMON_COMMANDS, MAX_FIELDS

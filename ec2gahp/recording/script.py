@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from ec2gahp.model import Peer
-from ec2gahp.transcript import facts, lines
-from ec2gahp.transcript.lines import INPUT, OUTPUT, Event, Unreadable
-from ec2gahp.transcript.turns import TIMER
+from ec2gahp.recording import facts, lines
+from ec2gahp.recording.lines import INPUT, OUTPUT, Event, Unreadable
+from ec2gahp.recording.turns import TIMER
 from ec2gahp.wire import codec
 
 _OUTCOMES = ("reply", "fault", "abandoned")

@@ -5,8 +5,8 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ec2gahp.transcript.facts import Facts
-from ec2gahp.transcript.lines import Event
+from ec2gahp.recording.facts import Facts
+from ec2gahp.recording.lines import Event
 
 _MOST_LINES = 40
 _WIDTH = 200

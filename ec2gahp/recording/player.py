@@ -14,24 +14,30 @@ from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from unittest import mock
 
-from ec2gahp import app
 from ec2gahp.commands.context import Services
+from ec2gahp.recording import redaction
+from ec2gahp.recording.differences import Report
+from ec2gahp.recording.lines import INPUT, Event, shown
+from ec2gahp.recording.replayed import (
+    ReplayedFiles,
+    ReplayedRuntime,
+    ReplayedStore,
+    ReplayedTransport,
+)
+from ec2gahp.recording.script import Exchange, Script
+from ec2gahp.recording.turns import NO_REQUEST, TIMER, Turns, Wait, context_of, first_turn
 from ec2gahp.server import Server
-from ec2gahp.tools.replay import world
-from ec2gahp.tools.replay.differences import Report
-from ec2gahp.tools.replay.script import Exchange, Script
-from ec2gahp.transcript import redaction
-from ec2gahp.transcript.lines import INPUT, Event, shown
-from ec2gahp.transcript.turns import NO_REQUEST, TIMER, Turns, Wait, context_of, first_turn
 from ec2gahp.wire.codec import LineSplitter
 
 _MOST_NUDGES = 100_000  # since some work, such as an owed stop's, never ends by itself
 _EARLY = 1.0  # seconds: a timer that is due later than this is not the one that a hint means
 
+Start = Callable[..., Awaitable[Services]]  # `app.start_services`
 
-def replay(script: Script) -> Report:
+
+def replay(script: Script, start_services: Start) -> Report:
     async def play() -> Report:
-        return await _Player(script).play()
+        return await _Player(script, start_services).play()
 
     # The ledger files relative names of key files under their absolute ones.
     with mock.patch("os.getcwd", return_value=script.folder):
@@ -65,20 +71,21 @@ class _PatientServer(Server):
 
 
 class _Player:
-    def __init__(self, script: Script) -> None:
+    def __init__(self, script: Script, start_services: Start) -> None:
         self._script = script
+        self._start_services = start_services
         self._report = Report(script.uncertain_from)
         self._turns = Turns(lambda _: None)
-        self._runtime = world.ReplayedRuntime(script, self._turns)
-        self._transport = world.ReplayedTransport(script, self._report)
-        self._store = world.ReplayedStore()
+        self._runtime = ReplayedRuntime(script, self._turns)
+        self._transport = ReplayedTransport(script, self._report)
+        self._store = ReplayedStore()
         self._output = bytearray()
         self._server = _PatientServer(self._start(), self._output.extend)
 
     async def _start(self) -> Services:
-        script, files = self._script, world.ReplayedFiles(self._script)
+        script, files = self._script, ReplayedFiles(self._script)
         await first_turn(self._runtime)
-        return await app.start_services(
+        return await self._start_services(
             script.peer, script.settings, self._runtime, files, self._transport, self._store
         )
 

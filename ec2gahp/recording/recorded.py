@@ -8,16 +8,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
-from ec2gahp.aws.calls import Call, Reply, Transport
+from ec2gahp.aws.calls import Call, Transport
 from ec2gahp.failures import Failure
 from ec2gahp.files import Files
 from ec2gahp.ledger.records import Record
 from ec2gahp.ledger.store import Key, News, Store, Unavailable
-from ec2gahp.model import Account
+from ec2gahp.model import Account, Reply
+from ec2gahp.recording import facts, redaction
+from ec2gahp.recording.recorder import Recorder
+from ec2gahp.recording.turns import context_of, current_request, outside
 from ec2gahp.runtime import Runtime
-from ec2gahp.transcript import facts, redaction
-from ec2gahp.transcript.recorder import Recorder
-from ec2gahp.transcript.turns import context_of, current_request, outside
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -79,7 +79,7 @@ class RecordedTransport:
         self._transport = transport
         self._numbers = itertools.count(1)
 
-    async def send(self, account: Account, call: Call[Any], now: float) -> Reply:
+    async def send(self, account: Account, call: Call[Any]) -> Reply:
         recorder, name = self._recorder, (current_request(), next(self._numbers))
         released = asyncio.Event()
         recorder.note("call", *name, call.operation, facts=facts.of_call(account, call))
@@ -95,7 +95,7 @@ class RecordedTransport:
                 recorder.note("reply", *name, reply.status, facts=headers, text=reply.body)
             released.set()
 
-        task = _then_in_turn(outside(self._transport.send(account, call, now)), recorder, take_turn)
+        task = _then_in_turn(outside(self._transport.send(account, call)), recorder, take_turn)
         try:
             await released.wait()
         except asyncio.CancelledError:

@@ -13,9 +13,9 @@ import structlog
 
 from ec2gahp.failures import describe
 from ec2gahp.files import open_private, private_folder
-from ec2gahp.transcript import lines
-from ec2gahp.transcript.lines import Event
-from ec2gahp.transcript.redaction import Redactor
+from ec2gahp.recording import lines
+from ec2gahp.recording.lines import Event
+from ec2gahp.recording.redaction import Redactor
 
 MAX_FILE = 64 * 2**20
 _MAX_BACKLOG = 128 * 2**20

@@ -10,8 +10,8 @@ from ec2gahp.aws.calls import Call
 from ec2gahp.failures import Failure, Kind
 from ec2gahp.ledger.records import KeyPair, Launch, Record, Stop
 from ec2gahp.model import Account
+from ec2gahp.recording import redaction
 from ec2gahp.settings import Settings
-from ec2gahp.transcript import redaction
 
 Facts = dict[str, Any]
 

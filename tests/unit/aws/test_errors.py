@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ec2gahp.aws.calls import Reply
-from ec2gahp.aws.classify import refusal
+from ec2gahp.aws.errors import refusal
 from ec2gahp.failures import Kind
+from ec2gahp.model import Reply
 
 
 def error(status, code, message="It went wrong."):

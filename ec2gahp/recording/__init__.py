@@ -1,0 +1,1 @@
+"""Transcripts: their format and redaction, their recording, and their replay."""

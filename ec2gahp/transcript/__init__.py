@@ -1,1 +1,0 @@
-"""Transcripts: their format, their redaction, and their recording. tools/replay runs them."""
