@@ -8,7 +8,7 @@ import botocore.session
 import pytest
 from botocore.parsers import EC2QueryParser
 
-from ec2gahp.aws import listing
+from ec2gahp.aws import listing, rows
 from ec2gahp.aws.documents import parse_xml
 from ec2gahp.failures import Failure, Kind
 from ec2gahp.model import Instance, Reply, SpotRequest
@@ -137,7 +137,7 @@ def test_instances_are_read_as_botocore_reads_them(botocore_parse):
         body = make.reply("DescribeInstances", reservationSet=make.items(make.reservation))
         reservations = botocore_parse("DescribeInstances", body).get("Reservations", [])
         theirs = [as_instance(i) for r in reservations for i in r.get("Instances", [])]
-        assert list(listing.read_instances(parse_xml(body))) == theirs, seed
+        assert list(rows.read_instances(parse_xml(body))) == theirs, seed
         compared += len(theirs)
     assert compared > 200
 
@@ -148,7 +148,7 @@ def test_spot_requests_are_read_as_botocore_reads_them(botocore_parse):
         make = Documents(seed)
         body = make.reply(operation, spotInstanceRequestSet=make.items(make.spot_request))
         theirs = botocore_parse(operation, body).get("SpotInstanceRequests", [])
-        ours = listing.read_spot_requests(parse_xml(body))
+        ours = rows.read_spot_requests(parse_xml(body))
         assert list(ours) == list(map(as_spot_request, theirs)), seed
         compared += len(theirs)
     assert compared > 200
@@ -209,9 +209,9 @@ async def test_a_token_ahead_of_a_long_page_is_found_whatever_the_tags_say():
 async def test_only_unchanged_rows_are_shared_with_the_listing_before():
     earlier = {"i-1": Instance("i-1", "pending"), "i-2": Instance("i-2", "running")}
     caller = Pages(page("i-1", "i-2")).gateway.caller(ACCOUNT)
-    rows = await listing.instances(caller, earlier=earlier)
-    assert rows["i-1"] is earlier["i-1"]
-    assert rows["i-2"].state == "pending"
+    shown = await listing.instances(caller, earlier=earlier)
+    assert shown["i-1"] is earlier["i-1"]
+    assert shown["i-2"].state == "pending"
 
 
 @virtual
