@@ -2,12 +2,12 @@
 
 import os
 import re
-import shutil
 import socket
-import subprocess
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
+
+from ec2gahp import condor
 
 _CONFIG_TIMEOUT = 10
 
@@ -16,11 +16,13 @@ _CONFIG_TIMEOUT = 10
 class Settings:
     state_dir: str = ""
     record_dir: str | None = None
+    record_size: int = 2**30  # of all transcripts in record_dir
     region: str | None = None
     call_timeout: float = 600
     annex_call_timeout: float = 600
     rate_limit: float = 0  # milliseconds between calls
     batch_launches: bool = False
+    rerun_interrupted: int = 0  # above 0, the jobs' policies run them again, not we
     log_json: bool = False
     log_size: int = 10 * 2**20
     ca_file: str | None = None
@@ -28,6 +30,7 @@ class Settings:
     metadata_url: str | None = None  # None: instance roles are switched off
     schedd: str = ""  # tells the schedds that share a ledger apart
     problems: tuple[str, ...] = ()  # bad values, for the log
+    unreadable: str | None = None  # why HTCondor's configuration is missing from `knobs`
     knobs: Mapping[str, str] = field(default_factory=dict, repr=False)  # all, as they were given
 
     @property
@@ -80,9 +83,11 @@ def _path(text: str) -> str:
 KNOBS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "EC2_GAHP_STATE_DIR": ("state_dir", _path),
     "EC2_GAHP_RECORD_DIR": ("record_dir", _path),
+    "MAX_EC2_GAHP_RECORDINGS": ("record_size", _size),
     "EC2_GAHP_REGION": ("region", _matching(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?", "a region's name")),
     "EC2_GAHP_RATE_LIMIT": ("rate_limit", _number(0)),
     "EC2_GAHP_BATCH_LAUNCHES": ("batch_launches", _boolean),
+    "EC2_GAHP_RERUN_INTERRUPTED": ("rerun_interrupted", _number(0)),
     "EC2_GAHP_LOG_JSON": ("log_json", _boolean),
     "EC2_GAHP_METADATA_URL": ("metadata_url", _matching(r"https?://\S+", "an http URL")),
     "MAX_EC2_GAHP_LOG": ("log_size", _size),
@@ -96,14 +101,20 @@ KNOBS: dict[str, tuple[str, Callable[[str], Any]]] = {
 def load(environ: Mapping[str, str] = os.environ) -> Settings:
     """Blocks while HTCondor answers."""
     try:
-        return from_knobs(_condor_knobs(environ), environ)
-    except (OSError, subprocess.SubprocessError) as error:
-        return from_knobs({}, environ, (f"HTCondor's configuration is unreadable: {error}",))
+        dump = condor.run(
+            "condor_config_val", "-dump", "-expand", seconds=_CONFIG_TIMEOUT, environ=environ
+        )
+    except condor.NotInstalled:
+        dump = ""
+    except condor.ToolError as error:
+        reason = f"HTCondor's configuration is unreadable: {error}"
+        settings = from_knobs({}, environ)
+        return replace(settings, unreadable=reason, problems=(reason, *settings.problems))
+    return from_knobs(dict(re.findall(r"^([\w.]+) = ?(.*)$", dump, re.MULTILINE)), environ)
 
 
-def from_knobs(
-    configured: Mapping[str, str], environ: Mapping[str, str], problems: tuple[str, ...] = ()
-) -> Settings:
+def from_knobs(configured: Mapping[str, str], environ: Mapping[str, str]) -> Settings:
+    problems: tuple[str, ...] = ()
     knobs = _for_grid_manager(configured) | _for_grid_manager(
         {name[8:]: text for name, text in environ.items() if name.upper().startswith("_CONDOR_")}
     )
@@ -132,21 +143,6 @@ def _for_grid_manager(knobs: Mapping[str, str]) -> dict[str, str]:
     for prefix in ("GRIDMANAGER.", "EC2_GAHP."):
         result |= {n.removeprefix(prefix): t for n, t in result.items() if n.startswith(prefix)}
     return result
-
-
-def _condor_knobs(environ: Mapping[str, str]) -> dict[str, str]:
-    program = shutil.which("condor_config_val", path=f"{environ.get('PATH', '')}:{os.defpath}")
-    if program is None:
-        return {}
-    dump = subprocess.run(
-        [program, "-dump", "-expand"],
-        env=environ,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        check=True,
-        timeout=_CONFIG_TIMEOUT,
-    )
-    return dict(re.findall(r"^([\w.]+) = ?(.*)$", os.fsdecode(dump.stdout), re.MULTILINE))
 
 
 def _default_state_dir(environ: Mapping[str, str]) -> str:

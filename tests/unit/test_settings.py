@@ -14,7 +14,7 @@ def test_the_environment_wins_over_htcondor_which_is_asked_once(tmp_path):
     program.chmod(0o755)
     loaded = settings.load({"PATH": str(tmp_path), "_condor_ec2_gahp_region": "near"})
     assert (loaded.region, loaded.rate_limit, loaded.deadline) == ("near", 250, 96)
-    assert (loaded.ca_file, loaded.problems) == (None, ())
+    assert (loaded.ca_file, loaded.unreadable, loaded.problems) == (None, None, ())
     assert (tmp_path / "asked").read_text() == "asked\n"
 
 
@@ -23,7 +23,8 @@ def test_a_broken_htcondor_is_reported_and_the_environment_still_counts(tmp_path
     (tmp_path / "condor_config_val").chmod(0o755)
     loaded = settings.load({"PATH": str(tmp_path), "_CONDOR_EC2_GAHP_BATCH_LAUNCHES": "True"})
     assert loaded.batch_launches
-    assert "unreadable" in loaded.problems[0]
+    assert loaded.problems == (loaded.unreadable,)
+    assert "condor_config_val exited with 1" in loaded.unreadable
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,11 @@
 
 import json
 import os
-import shutil
-import subprocess
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ec2gahp.failures import describe, one_line
+from ec2gahp import condor
+from ec2gahp.failures import one_line
 
 _SECONDS = 120
 _IDLE, _RUNNING, _HELD = 1, 2, 5
@@ -43,25 +42,11 @@ def owner(jobs: Jobs, names: Iterable[str | None]) -> Job | None:
 
 def read() -> Jobs:
     """Blocks. Raises Unreadable."""
-    program = shutil.which("condor_q", path=f"{os.environ.get('PATH', '')}:{os.defpath}")
-    if program is None:
-        raise Unreadable("condor_q is not on the PATH")
     try:
-        done = subprocess.run(
-            [program, *_QUERY, *_GRID_JOBS],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=_SECONDS,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise Unreadable(describe(error)) from None
-    # An empty queue is no output at all, so a complaint is all that tells a failure from it.
-    if done.returncode or done.stderr.strip():
-        said = one_line(done.stderr or done.stdout) or "nothing"
-        raise Unreadable(f"condor_q exited with {done.returncode}, and said: {said}")
-    return parse(done.stdout)
+        # An empty queue is no output at all, so a complaint is all that tells a failure from it.
+        return parse(condor.run("condor_q", *_QUERY, *_GRID_JOBS, seconds=_SECONDS, strict=True))
+    except condor.ToolError as error:
+        raise Unreadable(str(error)) from None
 
 
 def parse(text: str) -> Jobs:

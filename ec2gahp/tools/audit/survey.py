@@ -60,8 +60,7 @@ def _read_queue(settings: Settings, errors: list[str]) -> tuple[queue.Jobs | Non
     except queue.Unreadable as cause:
         errors.append(f"Cannot read the queue, so nothing is ended: {cause}.")
         return None, "the queue is unreadable"
-    unreadable = (problem for problem in settings.problems if "is unreadable" in problem)
-    if reason := next(unreadable, None) or queue.ambiguity(settings.knobs, os.environ):
+    if reason := settings.unreadable or queue.ambiguity(settings.knobs, os.environ):
         errors.append(
             f"Cannot tell which launches are this queue's, so nothing is ended: {reason}."
         )

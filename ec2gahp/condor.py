@@ -1,0 +1,78 @@
+"""Runs HTCondor's tools, and writes values as they read them: in the old ClassAd syntax.
+
+The tools match the schedd's version, which Python's bindings need not.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+
+Value = str | bool | int | float | None  # None is `undefined`
+
+
+class ToolError(Exception):
+    """A tool could not be run, or failed. The message is one line."""
+
+    def __init__(self, message: str, said: str = "") -> None:
+        super().__init__(message)
+        self.said = said  # all that the tool printed
+
+
+class NotInstalled(ToolError):
+    pass
+
+
+def run(
+    tool: str,
+    *arguments: str,
+    seconds: float = 60,
+    environ: Mapping[str, str] = os.environ,
+    strict: bool = False,
+) -> str:
+    """Blocks, and returns the tool's output. With `strict`, a warning is a failure too."""
+    # EC2 Enhanced's status hook starts for each job at each poll, and seldom gets here.
+    import shutil
+    import subprocess
+
+    from ec2gahp.failures import describe, one_line
+
+    program = shutil.which(tool, path=f"{environ.get('PATH', os.defpath)}:{os.defpath}")
+    if program is None:
+        raise NotInstalled(f"{tool} is not on the PATH")
+    try:
+        done = subprocess.run(
+            [program, *arguments],
+            env=environ,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="surrogateescape",
+            timeout=seconds,
+        )
+    except subprocess.TimeoutExpired:
+        raise ToolError(f"{tool} did not answer within {seconds:g} s") from None
+    except OSError as error:
+        raise ToolError(f"{tool} does not run: {describe(error)}") from None
+    if done.returncode or (strict and done.stderr.strip()):
+        said = one_line(done.stderr or done.stdout) or "nothing"
+        message = f"{tool} exited with {done.returncode}, and said: {said}"
+        raise ToolError(message, done.stderr + done.stdout)
+    return done.stdout
+
+
+def literal(value: Value) -> str:
+    """An attribute's whole value, as in `NAME = VALUE`. Inside an expression, use `quote`."""
+    if isinstance(value, str):
+        if re.search(r"[\n\r\0]", value):
+            raise ValueError(f"a ClassAd cannot hold {value!r}")
+        return '"' + value.replace('"', '\\"') + '"'
+    return "undefined" if value is None else str(value).lower()
+
+
+def quote(text: str) -> str:
+    """Text as a part of an expression, such as a `-constraint`.
+
+    The old syntax has no escape for a backslash. One that ends a string would escape the closing
+    quote, unless the line ends there.
+    """
+    return f"substr({literal(text + ' ')}, 0, -1)" if text.endswith("\\") else literal(text)

@@ -1,0 +1,39 @@
+import classad2
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ec2gahp import condor
+
+
+@pytest.fixture
+def run(tmp_path):
+    def script(text, **options):
+        (tmp_path / "tool").write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / "tool").chmod(0o755)
+        return condor.run("tool", "a b", environ={"PATH": str(tmp_path)}, **options)
+
+    return script
+
+
+def test_a_warning_is_a_failure_only_if_asked(run):
+    script = 'echo "$1"; echo careful >&2'
+    assert run(script) == "a b\n"
+    with pytest.raises(condor.ToolError, match="exited with 0, and said: careful") as caught:
+        run(script, strict=True)
+    assert caught.value.said == "careful\na b\n"
+
+
+def test_failures_are_one_printable_line(run):
+    with pytest.raises(condor.ToolError, match=r"^tool exited with 3, and said: a \?\?b$"):
+        run(r"printf 'a\n\033\377b'; exit 3")
+    with pytest.raises(condor.ToolError, match=r"did not answer within 0\.1 s"):
+        run("exec /bin/sleep 60", seconds=0.1)
+    with pytest.raises(condor.NotInstalled):
+        condor.run("no-such-tool")
+
+
+@given(st.text('ab\\" é$(;'), st.text('a\\"'))
+def test_quoted_text_stays_text_inside_an_expression(first, second):
+    line = f"A = strcat({condor.quote(first)}, {condor.quote(second)})\n"
+    assert classad2.parseOne(line, classad2.ParserType.Old).eval("A") == first + second
