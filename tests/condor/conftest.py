@@ -24,6 +24,7 @@ import pytest
 
 from tests.condor import lab
 from tests.condor.pool import Pool
+from tests.condor.root_pool import RootPool
 
 pytest.register_assert_rewrite("tests.condor.judge")
 
@@ -48,7 +49,8 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     report = yield
-    if report.failed and (pool := getattr(item, "funcargs", {}).get("pool")):
+    fixtures = getattr(item, "funcargs", {})
+    if report.failed and (pool := fixtures.get("pool") or fixtures.get("root_pool")):
         report.sections.extend(pool.tails().items())
     return report
 
@@ -57,6 +59,12 @@ def pytest_runtest_makereport(item):
 def pool():
     """A pool that is not started yet. It ends with the lab."""
     return Pool(Path(os.environ[lab.FOLDER_VARIABLE]) / "alice")
+
+
+@pytest.fixture
+def root_pool():
+    """A pool that root runs for alice, bob and carol. It is not started yet."""
+    return RootPool(Path(os.environ[lab.FOLDER_VARIABLE]))
 
 
 @pytest.fixture

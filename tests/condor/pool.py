@@ -32,9 +32,10 @@ class Status(enum.IntEnum):
 class Pool:
     """Jobs are named by their ids, such as "12.0"; wherever one is taken, so is a list."""
 
-    def __init__(self, home):
+    def __init__(self, home, user="alice", folder=None):
         self.home = home
-        self.folder = home / "pool"
+        self.user = user
+        self.folder = folder or home / "pool"
         self.user_log = home / "jobs.log"
         self.environment = {
             "PATH": "/usr/bin:/usr/sbin",
@@ -44,7 +45,7 @@ class Pool:
             "AWS_EC2_METADATA_DISABLED": "true",
         }
         home.mkdir()
-        shutil.chown(home, "alice", "alice")
+        shutil.chown(home, user, user)
         self.access_key_file = self.write("access-key", "AKIAIOSFODNN7EXAMPLE\n")
         self.secret_key_file = self.write("secret-key", "made-up-secret-for-the-lab\n")
 
@@ -57,7 +58,7 @@ class Pool:
         return self
 
     def run(self, *command, check=True, input="", timeout=120):
-        """Run a command as alice, in her home, against this pool."""
+        """Run a command as the user, in their home, against this pool."""
         done = subprocess.run(
             [str(word) for word in command],
             cwd=self.home,
@@ -66,18 +67,20 @@ class Pool:
             capture_output=True,
             text=True,
             timeout=timeout,
-            **AS_ALICE,
+            user=self.user,
+            group=self.user,
+            extra_groups=[],
         )
         if check and done.returncode:
             pytest.fail(f"{done.args} exited {done.returncode}:\n{done.stdout}{done.stderr}")
         return done
 
     def write(self, name, content, mode=0o600):
-        """Make a file of alice's."""
+        """Make a file of the user's."""
         path = self.home / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
         path.chmod(mode)
-        shutil.chown(path, "alice", "alice")
+        shutil.chown(path, self.user, self.user)
         return path
 
     def submit(self, commands, count=1, options=()):
@@ -128,11 +131,11 @@ class Pool:
             if code in (None, event.code) and (jobs is None or event.job in _listed(jobs))
         ]
 
-    def log(self, name="GridmanagerLog.alice"):
-        return _read(self.folder / "log" / name)
+    def log(self, name=None):
+        return _read(self.folder / "log" / (name or f"GridmanagerLog.{self.user}"))
 
     def account(self, url):
-        """The options that name alice's account to our subcommands."""
+        """The options that name the user's account to our subcommands."""
         keys = "--access-key-file", self.access_key_file, "--secret-key-file", self.secret_key_file
         return ("--url", url, *keys)
 
@@ -156,13 +159,13 @@ class Pool:
 
     def pids(self, pattern):
         """The ids of this pool's processes whose command line matches a regular expression."""
-        # The lab has its own PID namespace and one pool, so all that is alice's is the pool's.
-        found = self.run("pgrep", "-u", "alice", "-f", pattern, check=False).stdout
+        # The lab has its own PID namespace and one pool, so all that is the user's is the pool's.
+        found = self.run("pgrep", "-u", self.user, "-f", pattern, check=False).stdout
         return [int(pid) for pid in found.split()]
 
     def tails(self):
         """The end of each log, for a failure's report."""
-        logs = [*sorted(self.folder.glob("log/*Log*")), self.user_log]
+        logs = [*sorted(self.folder.glob("*/*Log*")), self.user_log]
         return {
             path.name: "\n".join(line[:300] for line in _read(path).splitlines()[-_TAIL:])
             for path in logs
