@@ -40,6 +40,7 @@ class Cause(enum.Enum):
     NO_GROUP = enum.auto()
     NO_ROLE = enum.auto()  # or instance profile: IAM takes a while to spread a new one
     DUPLICATE_KEY_PAIR = enum.auto()
+    DUPLICATE_STACK = enum.auto()
     TOKEN_MISMATCH = enum.auto()  # the client token is bound to other parameters
     TOKEN_TERMINATED = enum.auto()  # the client token's instance has ended
     STALE_PAGE = enum.auto()

@@ -1,102 +1,36 @@
-"""An error reply as a Failure: its kind, whether the call may have acted, and one readable line."""
+"""An error reply as a Failure: its kind, whether the call may have acted, and one readable line.
+
+Only this module and its table, `codes`, read a service's text.
+"""
 
 import contextlib
 import re
+from collections.abc import Iterable
 from http import HTTPStatus
+from typing import Any
 
-from ec2gahp.aws.calls import ForeignReply
+import structlog
+
+from ec2gahp.aws import codes
+from ec2gahp.aws.calls import Call, ForeignReply
+from ec2gahp.aws.codes import EXPIRED as EXPIRED
+from ec2gahp.aws.codes import FORBIDDEN as FORBIDDEN
+from ec2gahp.aws.codes import Rule
 from ec2gahp.aws.documents import json_object, local_name, parse_xml
 from ec2gahp.failures import Cause, Failure, Kind
-from ec2gahp.model import Reply
+from ec2gahp.model import Account, Reply
 
-EXPIRED = frozenset({"RequestExpired", "RequestTimeTooSkewed"})
-FORBIDDEN = frozenset({"UnauthorizedOperation", "AccessDenied", "AccessDeniedException"})
-
-_CODES = {
-    Kind.THROTTLED: {
-        "RequestLimitExceeded",
-        "RequestResourceCountExceeded",
-        "RequestThrottled",
-        "RequestThrottledException",
-        "SlowDown",
-        "Throttling",
-        "ThrottlingException",
-        "TooManyRequestsException",
-    },
-    Kind.TRANSIENT: {
-        "ConcurrentModificationException",
-        "ConcurrentTagAccess",
-        "InternalError",
-        "InternalFailure",
-        "RequestTimeout",
-        "ServiceUnavailable",
-        "Unavailable",
-    },
-    # Not TagLimitExceeded and the like, which waiting never clears.
-    Kind.CAPACITY: {
-        "InstanceLimitExceeded",
-        "InsufficientAddressCapacity",
-        "InsufficientCapacity",
-        "InsufficientCapacityOnHost",
-        "InsufficientFreeAddressesInSubnet",
-        "InsufficientHostCapacity",
-        "InsufficientInstanceCapacity",
-        "InsufficientReservedInstanceCapacity",
-        "InsufficientVolumeCapacity",
-        "MaxSpotInstanceCountExceeded",
-        "ReservationCapacityExceeded",
-        "UnfulfillableCapacity",
-        "VcpuLimitExceeded",
-    },
-    Kind.SUSPECT: {
-        *EXPIRED,
-        "AuthFailure",
-        "ExpiredToken",
-        "ExpiredTokenException",
-        "InvalidAccessKeyId",
-        "InvalidClientTokenId",
-        "InvalidSignatureException",
-        "SignatureDoesNotMatch",
-        "UnrecognizedClientException",
-    },
-}
-_KINDS = {code: kind for kind, codes in _CODES.items() for code in codes}
-_CAUSES = {
-    **dict.fromkeys(EXPIRED, Cause.EXPIRED_SIGNATURE),
-    **dict.fromkeys(FORBIDDEN, Cause.FORBIDDEN),
-    **dict.fromkeys(_CODES[Kind.CAPACITY], Cause.SOLD_OUT),
-    "InstanceLimitExceeded": Cause.QUOTA,
-    "VcpuLimitExceeded": Cause.QUOTA,
-    "MaxSpotInstanceCountExceeded": Cause.QUOTA,
-    "Unsupported": Cause.NOT_OFFERED,
-    "InvalidInstanceID.NotFound": Cause.NOT_FOUND,
-    "InstanceNotFound": Cause.NOT_FOUND,
-    "InvalidSpotInstanceRequestID.NotFound": Cause.NOT_FOUND,
-    "InvalidID": Cause.NOT_READY,
-    "InvalidInstanceID": Cause.NOT_READY,
-    "IncorrectInstanceState": Cause.NOT_READY,
-    "IncorrectState": Cause.NOT_READY,
-    "VolumeInUse": Cause.IN_USE,
-    "InvalidKeyPair.NotFound": Cause.NO_KEY_PAIR,
-    "InvalidGroup.NotFound": Cause.NO_GROUP,
-    "InvalidKeyPair.Duplicate": Cause.DUPLICATE_KEY_PAIR,
-    "KeyPairExists": Cause.DUPLICATE_KEY_PAIR,
-    "IdempotentParameterMismatch": Cause.TOKEN_MISMATCH,
-    "IdempotentInstanceTerminated": Cause.TOKEN_TERMINATED,
-    "InvalidPaginationToken": Cause.STALE_PAGE,
-    "InvalidNextToken": Cause.STALE_PAGE,
-    "NextTokenExpired": Cause.STALE_PAGE,
-}
-
-_ADVICE = {
-    "InvalidAMIID": "Check that the image exists in this region and is shared with the account.",
-    "OperationNotPermitted": "If the instance is protected from termination, lift that.",
-    "OptInRequired": "Accept the image's terms, or finish signing the account up.",
-    "Blocked": "Ask AWS why the account is blocked.",
-}
 _REQUEST_ID = re.compile(rb"<(?:\w+:)?requestid>([\w+/=.-]{1,100})<", re.IGNORECASE)
+_ENCODED = re.compile(r"Encoded authorization failure message:\s*(\S+)")
+_DENIED_ACTION = re.compile(r"not authorized to perform:? ([\w-]+:(\w+))")
 _MAX_DOCUMENT = 2**20
 _MAX_TEXT = 500  # leaves room in a hold reason for the request id and the advice
+# What a launch needs besides its own permission, by a part of a parameter's name.
+_ALSO_NEEDED = {"Iam": "iam:PassRole", "TagSpecification": "ec2:CreateTags"}
+_LAUNCHES = ("RunInstances", "RequestSpotInstances", "RequestSpotFleet")
+_RESOURCES = {"ImageId": "the image", "PublicIp": "the address", "AllocationId": "the address"}
+
+log = structlog.get_logger()
 
 
 def request_id(reply: Reply) -> str | None:
@@ -107,25 +41,40 @@ def request_id(reply: Reply) -> str | None:
     return match[1].decode() if match else None
 
 
-def refusal(reply: Reply, operation: str) -> Failure:
-    code, text = _code_and_text(reply)
-    kind = _KINDS.get(code) or _kind_of_status(reply.status, code)
-    said = f"{code}: {text}" if code else f"HTTP {reply.status} {_phrase(reply.status)}"
+def refusal(reply: Reply, account: Account, call: Call[Any]) -> Failure:
+    """What a reply other than 2xx means."""
+    code, text = _code_and_text(reply, call.service)
+    shown = _shown(text)
+    rule = _rule(reply, code, shown, call.operation)
+    said = f"{code}: {shown}" if code else f"HTTP {reply.status} {_phrase(reply.status)}"
     parts = [said.rstrip(" .:") + "."]
     if reference := request_id(reply):
-        parts.append(f"({operation}, request {reference})")
-    if code in FORBIDDEN:
-        parts.append(f"Allow {operation} in the IAM policy of these keys.")
-    parts.append(_ADVICE.get(code.partition(".")[0], ""))
+        parts.append(f"({call.operation}, request {reference})")
+    if rule.advice:
+        parts.append(rule.advice.format(resource=_resource(call)))
+    elif rule.cause is Cause.FORBIDDEN:
+        parts.append(_permission_advice(text, call))
+    if rule.kind is Kind.SUSPECT:
+        parts.append(_key_advice(account))
+    elif rule.kind is Kind.FOREIGN:
+        parts.append(_origin(reply, account, call))
+    # A proxy that wants a password has passed nothing on. Any other may have.
+    passed_on = rule.kind is Kind.FOREIGN and reply.status != 407
     return Failure(
         f"E_HTTP_RESPONSE_NOT_200 ({reply.status})",
         " ".join(parts),
-        kind,
+        rule.kind,
         aws_code=code,
-        cause=_cause(code, text),
+        cause=rule.cause,
         reply=reply,
-        in_doubt=kind is Kind.TRANSIENT,
+        in_doubt=rule.kind is Kind.TRANSIENT or passed_on,
     )
+
+
+def refused_entry(code: str, text: str) -> Failure:
+    """A refusal inside a 200, as the calls that take several entries report it."""
+    rule = codes.look_up(code, "", "") or Rule(())
+    return Failure("E_REFUSED", f"{code}: {text}", rule.kind, aws_code=code, cause=rule.cause)
 
 
 def foreign(operation: str, cause: ForeignReply) -> Failure:
@@ -133,37 +82,109 @@ def foreign(operation: str, cause: ForeignReply) -> Failure:
     return Failure("E_CURL_IO", message, Kind.TRANSIENT, in_doubt=True)
 
 
-def _cause(code: str, text: str) -> Cause | None:
-    if "Invalid IAM Instance Profile" in text:
-        return Cause.NO_ROLE
-    return _CAUSES.get(code)
+def named_ids(failure: Failure, ids: Iterable[str]) -> list[str]:
+    """Those of a batch's ids that EC2's whole text names. It may name only the first bad one."""
+    text = _code_and_text(failure.reply, "ec2")[1] if failure.reply else ""
+    words = set(re.findall(r"[\w-]+", text))
+    return [name for name in ids if name in words]
 
 
-def _kind_of_status(status: int, code: str) -> Kind:
+def refuses_all(failure: Failure) -> bool:
+    """Whether every id of a batch would get this failure, so that splitting it is useless.
+
+    IAM's "no identity-based policy allows" proves no such thing: it also says that of one
+    instance which a policy's condition or resource leaves out.
+    """
+    if failure.kind is not Kind.FATAL or not failure.aws_code or not failure.reply:
+        return True
+    text = _code_and_text(failure.reply, "ec2")[1]
+    return failure.aws_code in codes.WHOLE_CALL or "on resource: *" in text
+
+
+def _rule(reply: Reply, code: str, text: str, operation: str) -> Rule:
+    status = reply.status
+    rule = codes.look_up(code, text, operation) if code else None
+    if rule and rule.kind in (Kind.THROTTLED, Kind.CAPACITY):
+        return rule
     if status == 429:
-        return Kind.THROTTLED
-    if status == 401:
-        return Kind.SUSPECT
+        return Rule((), Kind.THROTTLED)
+    # Whatever its code: OpenStack answers AuthFailure with 503 while Keystone is down.
     if status >= 500 or status == 408:
-        return Kind.TRANSIENT
-    # A redirect without an error document is a portal or a proxy, not the service's verdict.
-    return Kind.TRANSIENT if status < 400 and not code else Kind.FATAL
+        return Rule((), Kind.TRANSIENT)
+    if rule:
+        return rule
+    if status == 401:
+        return Rule((), Kind.SUSPECT)
+    if code or (operation.startswith("Head") and request_id(reply)):  # a HEAD gets no document
+        return Rule(())
+    # Not the service's verdict, but a portal's, a proxy's or a load balancer's.
+    return Rule((), Kind.TRANSIENT if status < 400 else Kind.FOREIGN)
 
 
-def _code_and_text(reply: Reply) -> tuple[str, str]:
+def _code_and_text(reply: Reply, service: str) -> tuple[str, str]:
+    """From the service's own error document; both are empty if the reply is none."""
     found: dict[str, object] = {}
     if len(reply.body) <= _MAX_DOCUMENT:
         with contextlib.suppress(ForeignReply):
-            root = parse_xml(reply.body)
-            found = {local_name(e).lower(): e.text for e in root.iter("{*}Code", "{*}Message")}
-        with contextlib.suppress(ForeignReply):
-            found = {name.lower(): value for name, value in json_object(reply).items()}
-    code = found.get("code") or found.get("__type") or reply.headers.get("x-amzn-errortype", "")
-    code = str(code).rpartition("#")[2].partition(":")[0].strip()[:100]
+            for error in parse_xml(reply.body).iter("{*}Error"):
+                found = found or {local_name(child): child.text for child in error}
+        if service != "ec2":  # which never answers in JSON, though gateways do
+            with contextlib.suppress(ForeignReply):
+                found = {name.lower(): value for name, value in json_object(reply).items()}
+    header = reply.headers.get("x-amzn-errortype", "") if service != "ec2" else ""
+    code = str(found.get("code") or found.get("__type") or header)
+    code = re.sub(r"^(Client|Server)\.", "", code.rpartition("#")[2].partition(":")[0].strip())
+    if not code[:1].isalpha():  # a gateway's document repeats the status
+        return "", ""
+    return code[:100], str(found.get("message") or "")
+
+
+def _shown(text: str) -> str:
     # Signature errors go on to quote the whole request, headers included.
-    text = re.split(r"\s*The Canonical String", str(found.get("message") or ""))[0]
-    text = re.sub(r"<[^<>]*>|Encoded authorization failure message:\s*\S+", "", text)
-    return re.sub(r"^(Client|Server)\.", "", code), text.strip()[:_MAX_TEXT]
+    text = _ENCODED.sub("", text.partition("The Canonical String")[0])
+    return re.sub(r"<[^<>]*>", "", text).strip()[:_MAX_TEXT]
+
+
+def _permission_advice(text: str, call: Call[Any]) -> str:
+    if encoded := _ENCODED.search(text):  # too long for a hold reason
+        log.warning("not authorized", action=call.operation, encoded=encoded[1])
+    named = _DENIED_ACTION.search(text)
+    action = named[1] if named and named[2] != call.operation else call.operation
+    if "explicit deny" in text:
+        return f"A policy denies {action} outright: have that denial lifted, or meet its condition."
+    if "no service control policy" in text or "no permissions boundary" in text:
+        return f"Have {action} allowed there; the IAM policy of these keys cannot grant it."
+    if named or call.operation not in _LAUNCHES:
+        return f"Allow {action} in the IAM policy of these keys."
+    also = [need for part, need in _ALSO_NEEDED.items() if any(part in p for p in call.params)]
+    advice = f"Allow {' and '.join([action, *also])} in the IAM policy of these keys."
+    if encoded:
+        advice += " Our log has the exact reason, for 'aws sts decode-authorization-message'."
+    return advice
+
+
+def _resource(call: Call[Any]) -> str:
+    for name, value in call.params.items():
+        if what := _RESOURCES.get(name.rpartition(".")[2]):
+            return f"{what} {value}"
+    return "what the request names"
+
+
+def _key_advice(account: Account) -> str:
+    files = dict.fromkeys((account.access_key_file, account.secret_key_file))
+    return f"""Check the keys in '{"' and '".join(files)}'."""
+
+
+def _origin(reply: Reply, account: Account, call: Call[Any]) -> str:
+    name = reply.headers.get("server") or reply.headers.get("via")
+    signed = f" ('{name[:80]}')" if name else ""
+    answer = f"This answer to {call.operation} at {account.url} is not the service's own"
+    if reply.status == 407:
+        return f"{answer}, but a proxy's{signed}. Check the user and password in the proxy's URL."
+    return (
+        f"{answer}: it seems to come from a proxy, load balancer or other web server{signed}."
+        " Check the URL, with its port and path, and the proxy settings."
+    )
 
 
 def _phrase(status: int) -> str:

@@ -95,12 +95,7 @@ class Gateway:
         caller.request_id = errors.request_id(reply)
         log.debug("reply", action=call.operation, status=reply.status, request=caller.request_id)
         if not 200 <= reply.status < 300:
-            failure = errors.refusal(reply, call.operation)
-            if failure.kind is Kind.SUSPECT:
-                failure = failure.replace(
-                    message=f"{failure.message} {_check_keys(caller.account)}"
-                )
-            raise failure
+            raise errors.refusal(reply, caller.account, call)
         try:
             return call.read(reply)
         except ForeignReply as cause:
@@ -168,8 +163,3 @@ class Caller:
         except Failure as failure:
             self.in_doubt |= failure.in_doubt and call.changes_things
             raise
-
-
-def _check_keys(account: Account) -> str:
-    files = dict.fromkeys((account.access_key_file, account.secret_key_file))
-    return f"""Check the keys in '{"' and '".join(files)}'."""

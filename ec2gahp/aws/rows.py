@@ -2,27 +2,24 @@
 
 import html
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from sys import intern
 from typing import NamedTuple, TypeVar
 
 from ec2gahp.aws.calls import ForeignReply
-from ec2gahp.aws.documents import Element, items, parse_xml, required_text, text
+from ec2gahp.aws.documents import Element, content, items, local_name, parse_xml, root_pattern, text
 from ec2gahp.model import Instance, Reply, SpotRequest
 
 INSTANCES = "reservationSet/item/instancesSet/item"
 
 _FLEET_TAG, _ANNEX_TAG = "aws:ec2spot:fleet-request-id", "htcondor:AnnexName"
-_WANTED = [
-    "{*}" + name
-    for name in (
-        *("instanceId", "instanceState", "stateName", "clientToken", "keyName"),
-        *("stateReason", "dnsName", "tagSet", "amiLaunchIndex"),
-    )
-]
-_NEXT_TOKEN = re.compile(rb"<(?:\w+:)?nextToken>([^<]+)</(?:\w+:)?nextToken>")
+_FIELDS = (
+    *("instanceId", "instanceState", "stateName", "clientToken", "keyName"),
+    *("stateReason", "dnsName", "tagSet", "amiLaunchIndex"),
+)
+_NEXT_TOKEN = re.compile(rb"<(?:\w+:)?nextToken>([^<]+)</(?:\w+:)?nextToken>", re.IGNORECASE)
 _EDGE = 2**14  # bytes; the token stands before or after all the rows
-_LAST_TAG = rb"[</:]%sResponse(\s*|\s[^<>]*/|/)>\s*$"
+_ROOT_END = r"(</|/<)(\w+:)?{0}\s*>|<(\w+:)?{0}(\s[^<>]*)?/>"
 
 Row = TypeVar("Row")
 
@@ -34,7 +31,8 @@ class Page(NamedTuple):
 
 def glance(reply: Reply, operation: str) -> Page:
     """Enough of a look to retry a cut or foreign page, and to ask for the next one at once."""
-    if not re.search(_LAST_TAG % operation.encode(), reply.body[-512:]):
+    end = _ROOT_END.format(root_pattern(f"{operation}Response"))
+    if not re.search(end.encode(), reply.body[-512:], re.IGNORECASE):
         raise ForeignReply(f"it is cut short or is no {operation}Response")
     match = _NEXT_TOKEN.search(reply.body[-_EDGE:]) or _NEXT_TOKEN.search(reply.body[:_EDGE])
     token = html.unescape(match[1].decode(errors="replace")).strip() if match else ""
@@ -43,57 +41,92 @@ def glance(reply: Reply, operation: str) -> Page:
 
 def parse(page: Page, read: Callable[[Element], Iterator[Row]]) -> list[Row]:
     root = parse_xml(page.body)
-    if (text(root, "nextToken") or "").strip() != (page.next_token or ""):
+    if _word(text(root, "nextToken")) != (page.next_token or ""):
         raise ForeignReply("its next page cannot be told")
     return list(read(root))
 
 
 def read_instances(root: Element) -> Iterator[Instance]:
-    return map(read_instance, items(root, INSTANCES))
+    """The instances in a page of DescribeInstances, or in the reply to RunInstances."""
+    if items(root, "reservationSet"):
+        found = items(root, INSTANCES)
+    else:
+        sets = (each for each in root.iter("{*}*") if local_name(each) == "instancesset")
+        found = [item for each in sets for item in items(each, "item")]
+    tags = _wanted_tags(found[0]) if found else []
+    return _identified([_instance(item, tags) for item in found if len(item)], "an instance")
 
 
 def read_instance(item: Element) -> Instance:
+    return _instance(item, _wanted_tags(item))
+
+
+def _wanted_tags(sample: Element) -> list[str]:
+    """Our fields, as EC2 spells them and as this row does. lxml then skips all others quickly."""
+    names = {name.lower() for name in _FIELDS}
+    spelt = {str(child.tag).rpartition("}")[2] for child in sample if local_name(child) in names}
+    return ["{*}" + name for name in spelt.union(_FIELDS)]
+
+
+def _instance(item: Element, tags: Sequence[str]) -> Instance:
     found: dict[str, str | None] = {}
-    for child in item.iterchildren(*_WANTED):
-        name = str(child.tag).rpartition("}")[2]
-        if name == "instanceState":
-            found["stateName"] = _child_text(child, "{*}name")
-        elif name == "stateReason":
-            found[name] = _child_text(child, "{*}code")
-        elif name == "tagSet":
-            for key in child.iter("{*}key"):
+    for child in item.iterchildren(*tags):
+        name = local_name(child)
+        if name == "instancestate":
+            found["statename"] = _child_text(child, "name")
+        elif name == "statereason":
+            found[name] = _child_text(child, "code")
+        elif name == "tagset":
+            for key in child.iter("{*}key", "{*}Key"):
                 if key.text in (_FLEET_TAG, _ANNEX_TAG) and (tag := key.getparent()) is not None:
-                    found[key.text] = _child_text(tag, "{*}value")
+                    found[key.text] = _child_text(tag, "value")
         else:
-            found[name] = child.text
-    if not (instance_id := found.get("instanceId")):
-        raise ForeignReply("an instance has no id")
-    index = found.get("amiLaunchIndex") or ""
+            found[name] = content(child)
+    index = _word(found.get("amilaunchindex"))
     return Instance(
-        instance_id,
-        intern(found.get("stateName") or "pending"),  # EC2 has not said that it ended
-        found.get("clientToken"),
-        found.get("keyName"),
-        found.get("stateReason"),
-        found.get("dnsName"),
+        _word(found.get("instanceid")),
+        intern(_word(found.get("statename")) or "pending"),  # EC2 has not said that it ended
+        found.get("clienttoken"),
+        found.get("keyname"),
+        found.get("statereason"),
+        found.get("dnsname"),
         found.get(_FLEET_TAG),
         found.get(_ANNEX_TAG),
-        int(index) if index.isdecimal() else 0,
+        int(index) if index.isdecimal() and len(index) < 10 else 0,
     )
 
 
-def _child_text(element: Element, tag: str) -> str | None:
-    for child in element.iterchildren(tag):
-        return child.text
+def _child_text(element: Element, name: str) -> str | None:
+    for child in element:
+        if local_name(child) == name:
+            return content(child)
     return None
 
 
 def read_spot_requests(root: Element) -> Iterator[SpotRequest]:
-    for item in items(root, "spotInstanceRequestSet/item"):
-        yield SpotRequest(
-            required_text(item, "spotInstanceRequestId"),
-            text(item, "state") or "open",
-            text(item, "launchGroup"),
-            text(item, "instanceId"),
-            text(item, "status/code"),
-        )
+    found = items(root, "spotInstanceRequestSet/item")
+    return _identified([_spot_request(item) for item in found if len(item)], "a spot request")
+
+
+def _spot_request(item: Element) -> SpotRequest:
+    return SpotRequest(
+        _word(_child_text(item, "spotinstancerequestid")),
+        _word(_child_text(item, "state")) or "open",
+        _child_text(item, "launchgroup"),
+        _word(_child_text(item, "instanceid")) or None,
+        text(item, "status/code"),
+    )
+
+
+_Named = TypeVar("_Named", Instance, SpotRequest)
+
+
+def _identified(rows: list[_Named], what: str) -> Iterator[_Named]:
+    """A row without an id is no job's. If none has one, we have misread the page."""
+    if rows and not any(row.id for row in rows):
+        raise ForeignReply(f"{what} has no id")
+    return (row for row in rows if row.id)
+
+
+def _word(value: str | None) -> str:
+    return value.strip() if value else ""

@@ -2,9 +2,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ec2gahp.aws.errors import refusal
+from ec2gahp.aws import errors
+from ec2gahp.aws.calls import Call
 from ec2gahp.failures import Kind
 from ec2gahp.model import Reply
+from tests.unit.aws.virtual import ACCOUNT
+
+
+def refusal(reply, operation, params=None):
+    service = "events" if operation == "PutRule" else "ec2"
+    return errors.refusal(reply, ACCOUNT, Call(service, operation, params or {}, print))
 
 
 def error(status, code, message="It went wrong."):
@@ -44,7 +51,8 @@ def test_the_message_has_code_text_request_and_advice():
     text = "You may not.\n Encoded authorization failure message: " + "x" * 900
     assert error(403, "UnauthorizedOperation", text).message == (
         "UnauthorizedOperation: You may not. (RunInstances, request r-1) "
-        "Allow RunInstances in the IAM policy of these keys."
+        "Allow RunInstances in the IAM policy of these keys. "
+        "Our log has the exact reason, for 'aws sts decode-authorization-message'."
     )
 
 
