@@ -16,13 +16,15 @@ import structlog
 from ec2gahp import __version__
 from ec2gahp import settings as knobs
 from ec2gahp.aws.calls import Transport
-from ec2gahp.aws.gateway import CONFIRMATIONS, Gateway
+from ec2gahp.aws.gateway import Gateway
 from ec2gahp.aws.transport import SdkTransport
-from ec2gahp.commands import stopper
-from ec2gahp.commands.context import Services
+from ec2gahp.clients.annex import AnnexPolicy
+from ec2gahp.clients.grid_manager import GridManagerPolicy
+from ec2gahp.clients.plain import Policy
 from ec2gahp.files import Files
 from ec2gahp.ledger.ledger import Ledger
 from ec2gahp.ledger.store import SqliteStore, Store
+from ec2gahp.lifecycle.context import Services
 from ec2gahp.logs import Log, discard_logs
 from ec2gahp.model import Peer
 from ec2gahp.recording import recorded
@@ -34,7 +36,11 @@ from ec2gahp.settings import Settings
 from ec2gahp.stdio import Stdio
 
 _ANNEX_LOG = "Ec2GahpAnnexLog"
-_PERSON_CONFIRMATIONS = 3  # somebody is waiting at a terminal, and no job will be held
+_POLICIES: dict[Peer, type[Policy]] = {
+    Peer.GRID_MANAGER: GridManagerPolicy,
+    Peer.ANNEX: AnnexPolicy,
+    Peer.PERSON: Policy,
+}
 _THREADS = 32  # so that a few stuck reads or look-ups starve nothing
 _SWITCH_SECONDS = 0.001  # a thread that parses must not keep the loop waiting
 _EXIT_STEP_SECONDS = 0.25  # for each of the ledger, the output, the transcript and the log
@@ -49,15 +55,16 @@ async def start_services(
     files: Files,
     transport: Transport,
     store: Store,
-) -> Services:
+) -> Policy:
     """A server's parts, around an outside world that may be real, recorded or simulated."""
-    confirmations = _PERSON_CONFIRMATIONS if peer is Peer.PERSON else CONFIRMATIONS
-    gateway = Gateway(transport, settings, runtime, confirmations)
-    services = Services(peer, settings, runtime, files, gateway, Ledger(store, runtime))
-    if peer is Peer.GRID_MANAGER:
-        await services.ledger.sync()
-        stopper.resume_debts(services)
-    return services
+    kind = _POLICIES[peer]
+    gateway, ledger = (
+        Gateway(transport, settings, runtime, kind.CONFIRMATIONS),
+        Ledger(store, runtime),
+    )
+    policy = kind(Services(kind.launcher(settings), settings, runtime, files, gateway, ledger))
+    await policy.start()
+    return policy
 
 
 @dataclass(frozen=True)
@@ -75,10 +82,10 @@ async def standalone(settings: Settings | None = None) -> AsyncIterator[Standalo
     runtime, files = Runtime(), Files()
     settings = settings or await runtime.offload(knobs.load)
     transport = SdkTransport(settings, runtime, files)
-    store = SqliteStore(settings.state_dir)
-    services = await start_services(Peer.PERSON, settings, runtime, files, transport, store)
+    store = SqliteStore(settings.state_dir, runtime)
+    policy = await start_services(Peer.PERSON, settings, runtime, files, transport, store)
     try:
-        yield Standalone(services, services.gateway, transport)
+        yield Standalone(policy.services, policy.services.gateway, transport)
     finally:
         await transport.close()
         store.close()
@@ -112,14 +119,14 @@ async def _serve(flags: Mapping[str, str], output: int) -> NoReturn:
     await tap.end()
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_EXIT_STEP_SECONDS):
-            await (await starting).ledger.flush()
+            await (await starting).services.ledger.flush()
     stdio.finish(_EXIT_STEP_SECONDS)
     tap.close(_EXIT_STEP_SECONDS)
     sink.close(_EXIT_STEP_SECONDS)
     os._exit(0)  # what matters is on disk, and a stuck thread must not keep us
 
 
-async def _start(peer: Peer, sink: Log, tap: Tap) -> Services:
+async def _start(peer: Peer, sink: Log, tap: Tap) -> Policy:
     runtime, files = Runtime(), Files()
     settings = await runtime.offload(knobs.load)
     if peer is Peer.ANNEX:
@@ -131,8 +138,8 @@ async def _start(peer: Peer, sink: Log, tap: Tap) -> Services:
     sdk = SdkTransport(settings, runtime, files)  # it reads the keys, below any recording
     sdk.warm_up("ec2")
     transport: Transport = sdk
-    store: Store = SqliteStore(settings.state_dir)
-    if recorder := tap.decide(peer, settings):
+    store: Store = SqliteStore(settings.state_dir, runtime)
+    if recorder := tap.decide(peer, settings, runtime):
         runtime, files = recorded.RecordedRuntime(recorder), recorded.RecordedFiles()
         transport, store = recorded.RecordedTransport(recorder, sdk), recorded.RecordedStore(store)
         await first_turn(runtime)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 # How long EC2 may take to show something new. Until then, its silence proves nothing.
 CONSISTENCY_WINDOW = 300.0
+GOING = ("shutting-down", "terminated")  # states from which an instance never returns
 
 
 class Account(NamedTuple):

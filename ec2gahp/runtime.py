@@ -1,27 +1,48 @@
-"""The wall clock, randomness and threads, handed out so that a simulation can replace them.
+"""The clock, randomness and threads, handed out so that a simulation can replace them.
 
 Sleeps and time-outs use the event loop's own clock, which `VirtualLoop` makes instant.
 """
 
 import asyncio
+import contextlib
 import random
 import selectors
 import time
 import uuid
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from pathlib import Path
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
+class Boot(NamedTuple):
+    """The host's latest start. Processes that share its id can compare their clocks exactly."""
+
+    id: str
+    at: float  # on the clock of `Runtime.now`
+
+
 class Runtime:
     def __init__(self) -> None:
         self.random = random.Random()
+        self.boot = Boot(self.boot_id(), self.wall_clock() - self.uptime())
 
     def now(self) -> float:
-        """Seconds since 1970: for signatures, and for times that outlive the process."""
+        """Seconds since 1970. The wall clock is read only once, so its steps end no wait."""
+        return self.boot.at + self.uptime()
+
+    def wall_clock(self) -> float:
         return time.time()
+
+    def uptime(self) -> float:
+        return time.monotonic()
+
+    def boot_id(self) -> str:
+        with contextlib.suppress(OSError):
+            return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return ""
 
     def new_token(self) -> str:
         return str(uuid.uuid4())
@@ -35,11 +56,18 @@ class VirtualRuntime(Runtime):
     """A seeded runtime without threads, whose clock is that of the running `VirtualLoop`."""
 
     def __init__(self, seed: int = 0, epoch: float = 1_800_000_000) -> None:
-        self.random = random.Random(seed)
         self._epoch = epoch
+        super().__init__()
+        self.random = random.Random(seed)
 
-    def now(self) -> float:
-        return self._epoch + asyncio.get_running_loop().time()
+    def wall_clock(self) -> float:
+        return self._epoch + self.uptime()
+
+    def uptime(self) -> float:
+        return asyncio.get_running_loop().time()
+
+    def boot_id(self) -> str:
+        return "virtual"
 
     def new_token(self) -> str:
         return str(uuid.UUID(int=self.random.getrandbits(128), version=4))

@@ -8,8 +8,8 @@ from dataclasses import astuple
 import structlog
 
 from ec2gahp.aws.gateway import Statistics
+from ec2gahp.clients.plain import Policy
 from ec2gahp.commands.base import Command
-from ec2gahp.commands.context import Services
 from ec2gahp.commands.dispatch import execute
 from ec2gahp.commands.table import COMMANDS
 from ec2gahp.wire.session import Rejected, Request, Session
@@ -23,12 +23,12 @@ log = structlog.get_logger()
 class Server:
     def __init__(
         self,
-        services: Awaitable[Services],
+        policy: Awaitable[Policy],
         write: Callable[[bytes], None],
         explain: Callable[[str], None] | None = None,
     ) -> None:
-        """Lines are answered at once; only their work waits for `services`."""
-        self._services = asyncio.ensure_future(services)
+        """Lines are answered at once; only their work waits for `policy`."""
+        self._policy = asyncio.ensure_future(policy)
         self._write = write
         self._explain = explain
         self._session = Session(COMMANDS, self._statistics)
@@ -56,12 +56,12 @@ class Server:
 
     async def _work(self, request: Request[Command]) -> None:
         REQUEST_ID.set(request.id)
-        self.finish(request.id, await execute(await self._services, request))
+        self.finish(request.id, await execute(await self._policy, request))
 
     def _flush(self) -> None:
         if data := self._session.drain():
             self._write(data)
 
     def _statistics(self) -> Sequence[int]:
-        ready = self._services.done()
-        return astuple(self._services.result().gateway.statistics if ready else Statistics())
+        ready = self._policy.done()
+        return astuple(self._policy.result().services.gateway.statistics if ready else Statistics())

@@ -13,7 +13,6 @@ import structlog
 
 from ec2gahp.aws import codes
 from ec2gahp.aws.calls import Call, ForeignReply
-from ec2gahp.aws.codes import EXPIRED as EXPIRED
 from ec2gahp.aws.codes import FORBIDDEN as FORBIDDEN
 from ec2gahp.aws.codes import Rule
 from ec2gahp.aws.documents import json_object, local_name, parse_xml

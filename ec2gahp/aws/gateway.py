@@ -1,23 +1,25 @@
-"""Every call passes here: pacing, time-outs, retries, classification and statistics."""
+"""Every call passes here: pacing, time-outs, retries and statistics."""
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, replace
+from math import inf
 from typing import Any, TypeVar
 
 import structlog
 
-from ec2gahp.aws import errors, retry
+from ec2gahp.aws import errors
 from ec2gahp.aws.calls import Call, ForeignReply, Transport
 from ec2gahp.aws.pacing import Lane, Spacer
+from ec2gahp.aws.retry import NOTHING, Awaits, Retries, RetryBudget
 from ec2gahp.failures import Cause, Failure, Kind
-from ec2gahp.model import Account, Reply
+from ec2gahp.model import Account
 from ec2gahp.runtime import Runtime
 from ec2gahp.settings import Settings
 
 CONFIRMATIONS = 10
-_ATTEMPT_SECONDS = 30.0  # doubled after each time-out, so that a slow service still gets through
+ATTEMPT_SECONDS = 30.0  # doubled after each time-out, so that a slow service still gets through
 _RESERVE_SECONDS = 5.0
 _SUSPICION_SECONDS = 3.0
 
@@ -34,6 +36,8 @@ class Statistics:
 
 
 class Gateway:
+    """What all of a process's calls share."""
+
     def __init__(
         self,
         transport: Transport,
@@ -51,115 +55,146 @@ class Gateway:
         self._suspected_at: dict[Account, float] = {}
 
     def caller(
-        self, account: Account, seconds: float | None = None, fault_seconds: float = float("inf")
+        self, account: Account, seconds: float | None = None, fault_seconds: float = inf
     ) -> "Caller":
         seconds = self._settings.deadline if seconds is None else seconds
-        deadline = asyncio.get_running_loop().time() + seconds
-        return Caller(
-            self, account, retry.RetryBudget(deadline, self._confirmations, fault_seconds)
+        budget = RetryBudget(
+            deadline=_now() + seconds,
+            reserve=min(_RESERVE_SECONDS, seconds / 10),
+            confirmations=self._confirmations,
+            fault_seconds=fault_seconds,
         )
+        return Caller(self, account, budget)
 
     def suspects_keys(self, account: Account) -> bool:
         """Whether a refusal of these keys is being confirmed just now."""
-        now = asyncio.get_running_loop().time()
-        return now - self._suspected_at.get(account, float("-inf")) < _SUSPICION_SECONDS
+        return _now() - self._suspected_at.get(account, -inf) < _SUSPICION_SECONDS
 
-    async def attempt(self, caller: "Caller", call: Call[T]) -> T:
-        account = caller.account
-        key = (account.url, account.access_key_file, call.operation)
-        lane = self._lanes.get(key) or self._lanes.setdefault(key, Lane(call.operation))
+    @contextlib.asynccontextmanager
+    async def turn(self, account: Account, operation: str, seconds: float) -> AsyncIterator[None]:
+        """Wait for an attempt's turn, and learn from how it ends. Raises TimeoutError."""
+        key = (account.url, account.access_key_file, operation)
+        lane = self._lanes.get(key) or self._lanes.setdefault(key, Lane(operation))
         async with contextlib.AsyncExitStack() as under_way:
+            async with asyncio.timeout(seconds):
+                epoch = await under_way.enter_async_context(lane.turn())
+                await self._rate_limit.wait()
             try:
-                # A call that left just before the deadline would be cut short, and so be in doubt.
-                reserve = min(_RESERVE_SECONDS, self._settings.deadline / 10)
-                async with asyncio.timeout(caller.budget.remaining - reserve):
-                    epoch = await under_way.enter_async_context(lane.turn())
-                    await self._rate_limit.wait()
-            except TimeoutError:
-                await asyncio.sleep(caller.budget.remaining)  # or the retries would spin
-                message = f"{call.operation} did not get its turn in time: too many calls wait."
-                raise Failure("E_CURL_IO", message, Kind.THROTTLED) from None
-            began = asyncio.get_running_loop().time()
-            try:
-                value = await self._exchange(caller, call)
+                yield
             except Failure as failure:
-                self._take_note(failure, caller, began)
-                if failure.kind is Kind.THROTTLED:
+                self.statistics.expired += failure.cause is Cause.EXPIRED_SIGNATURE
+                if failure.kind is Kind.SUSPECT:
+                    self._suspected_at[account] = _now()
+                elif failure.kind is Kind.THROTTLED:
+                    self.statistics.throttled += 1
                     lane.throttled(epoch)
                 raise
             lane.passed(epoch)
-            return value
 
-    async def _exchange(self, caller: "Caller", call: Call[T]) -> T:
-        reply = caller.reply = await self._send(caller, call)
-        caller.request_id = errors.request_id(reply)
-        log.debug("reply", action=call.operation, status=reply.status, request=caller.request_id)
+    async def exchange(self, account: Account, call: Call[T]) -> T:
+        self.statistics.attempts += 1
+        reply = await self._transport.send(account, call)
+        structlog.contextvars.bind_contextvars(aws_request=errors.request_id(reply))
+        log.debug("reply", action=call.operation, status=reply.status)
         if not 200 <= reply.status < 300:
-            raise errors.refusal(reply, caller.account, call)
+            raise errors.refusal(reply, account, call)
         try:
             return call.read(reply)
         except ForeignReply as cause:
-            raise errors.foreign(call.operation, cause) from None
-
-    async def _send(self, caller: "Caller", call: Call[Any]) -> Reply:
-        self.statistics.attempts += 1
-        url = caller.account.url
-        seconds = min(call.timeout or caller.attempt_seconds, caller.budget.remaining)
-        try:
-            async with asyncio.timeout(seconds):
-                return await self._transport.send(caller.account, call)
-        except TimeoutError:
-            caller.attempt_seconds *= 2
-            message = f"No whole answer to {call.operation} from {url} in {seconds:.0f} s."
-            raise Failure("E_CURL_IO", message, Kind.TRANSIENT, in_doubt=True) from None
-
-    def _take_note(self, failure: Failure, caller: "Caller", began: float) -> None:
-        now = asyncio.get_running_loop().time()
-        self.statistics.throttled += failure.kind is Kind.THROTTLED
-        self.statistics.expired += failure.aws_code in errors.EXPIRED
-        if failure.kind is Kind.SUSPECT:
-            self._suspected_at[caller.account] = now
-        elif failure.kind is Kind.TRANSIENT:
-            caller.budget.patience -= now - began
+            raise errors.foreign(call.operation, cause).replace(reply=reply) from None
 
 
 class Caller:
-    """One request's dealings with AWS: whose keys, how long, and what has come of it so far."""
+    """Makes one request's calls. It never changes: what came of a call is in its own outcome."""
 
-    def __init__(self, gateway: Gateway, account: Account, budget: retry.RetryBudget) -> None:
+    def __init__(self, gateway: Gateway, account: Account, budget: RetryBudget) -> None:
         self.account = account
         self.budget = budget
-        self.attempt_seconds = min(_ATTEMPT_SECONDS, budget.remaining / 3)
-        self.in_doubt = False  # an attempt may have changed something without telling us
-        self.reply: Reply | None = None  # the latest
-        self.request_id: str | None = None
         self.offload = gateway.runtime.offload
         self._gateway = gateway
-        self._counted: dict[str, Call[Any]] = {}
+
+    def with_limits(self, **limits: Any) -> "Caller":
+        return Caller(self._gateway, self.account, replace(self.budget, **limits))
 
     async def call(self, call: Call[T]) -> T:
-        return await self.retry(lambda: self.attempt(call), call.awaits, call.repeatable)
+        return await self.retry(lambda once: once.call(call), call.awaits, call.repeatable)
 
     async def retry(
         self,
-        work: Callable[[], Awaitable[T]],
-        awaits: Mapping[Cause, float] | None = None,
+        work: Callable[["Once"], Awaitable[T]],
+        awaits: Awaits = NOTHING,
         repeatable: bool = True,
     ) -> T:
-        """Retry several steps as one, such as a look and a launch."""
-        rng = self._gateway.runtime.random
+        """Retry several calls as one, such as a look and a launch."""
+        retries = Retries(self.budget, self._gateway.runtime.random, awaits, repeatable)
+        once = Once(self, retries)
         try:
-            return await retry.persist(work, self.budget, rng, awaits or {}, repeatable)
+            return await retries.run(lambda: work(once))
         except Failure as failure:
-            raise failure.replace(in_doubt=self.in_doubt) from None
+            raise failure.replace(in_doubt=once.in_doubt) from None
 
-    async def attempt(self, call: Call[T]) -> T:
-        """A single try, for use inside `retry`."""
-        if self._counted.get(call.operation) is not call:
-            self._counted[call.operation] = call
+    async def wait_out(self, work: Callable[[], Awaitable[T]], awaits: Awaits) -> T:
+        """For a member of a batch: the batch retries faults, and the member waits for "not yet"."""
+        return await Retries(self.budget, self._gateway.runtime.random, awaits).wait_out(work)
+
+
+class Once(Caller):
+    """The caller inside `Caller.retry`. It tries everything once, so retries cannot nest."""
+
+    def __init__(self, caller: Caller, retries: Retries) -> None:
+        super().__init__(caller._gateway, caller.account, caller.budget)
+        self.in_doubt = False  # an attempt may have changed something without telling us
+        self.note_progress = retries.note_progress
+        self._retries = retries
+        self._usual_seconds = min(ATTEMPT_SECONDS, caller.budget.remaining / 3)
+        self._time_outs = 0
+        self._latest: dict[str, Call[Any]] = {}
+        self._fault: Failure | None = None
+
+    async def retry(
+        self,
+        work: Callable[["Once"], Awaitable[T]],
+        awaits: Awaits = NOTHING,
+        repeatable: bool = True,
+    ) -> T:
+        return await work(self)
+
+    async def call(self, call: Call[T]) -> T:
+        if self._latest.get(call.operation) != call:
+            self._latest[call.operation] = call
             self._gateway.statistics.calls += 1
+        seconds = self.budget.remaining - self.budget.reserve
+        with contextlib.suppress(TimeoutError):
+            if seconds > 0 or not call.changes_things:
+                async with self._gateway.turn(self.account, call.operation, seconds):
+                    return await self._attempt(call)
+        await asyncio.sleep(self.budget.remaining)  # or the retries would spin
+        message = f"{call.operation} did not get its turn in time: too many calls wait."
+        raise self._fault or Failure("E_CURL_IO", message, Kind.THROTTLED)
+
+    async def _attempt(self, call: Call[T]) -> T:
+        began = _now()
         try:
-            return await self._gateway.attempt(self, call)
+            return await self._in_time(call)
         except Failure as failure:
             self.in_doubt |= failure.in_doubt and call.changes_things
+            self._fault = None if failure.kind is Kind.THROTTLED else failure
+            if failure.kind is Kind.TRANSIENT:
+                self._retries.spend(_now() - began)
             raise
+
+    async def _in_time(self, call: Call[T]) -> T:
+        seconds = (call.timeout or self._usual_seconds) * 2**self._time_outs
+        seconds = min(seconds, self.budget.remaining)
+        try:
+            async with asyncio.timeout(seconds):
+                return await self._gateway.exchange(self.account, call)
+        except TimeoutError:
+            self._time_outs += 1
+            url = self.account.url
+            message = f"No whole answer to {call.operation} from {url} in {seconds:.0f} s."
+            raise Failure("E_CURL_IO", message, Kind.TRANSIENT, in_doubt=True) from None
+
+
+def _now() -> float:
+    return asyncio.get_running_loop().time()

@@ -2,21 +2,19 @@
 
 import asyncio
 from collections.abc import Callable, Iterator, Mapping
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from ec2gahp.aws import errors
-from ec2gahp.aws.calls import Call, ForeignReply
+from ec2gahp.aws.calls import Call, ForeignReply, numbered
 from ec2gahp.aws.documents import Element
-from ec2gahp.aws.gateway import Caller
-from ec2gahp.aws.rows import INSTANCES as INSTANCES
-from ec2gahp.aws.rows import Page, glance, parse, read_instances
-from ec2gahp.aws.rows import read_instance as read_instance
-from ec2gahp.aws.rows import read_spot_requests as read_spot_requests
-from ec2gahp.failures import Failure, Kind
-from ec2gahp.model import Instance, SpotRequest
+from ec2gahp.aws.gateway import Caller, Once
+from ec2gahp.aws.rows import Page, glance, parse, read_instances, read_spot_requests
+from ec2gahp.failures import Cause, Failure, Kind
+from ec2gahp.model import Instance, Reply, SpotRequest
 
 PAGE_SIZE = 1000
-_STALE_PAGE = ("InvalidPaginationToken", "InvalidNextToken", "NextTokenExpired")
+MAX_PAGES, MAX_ROWS = 1000, 250_000
+
 Row = TypeVar("Row")
 
 
@@ -36,8 +34,8 @@ async def spot_requests(caller: Caller) -> dict[str, SpotRequest]:
     return {row.id: row for row in rows}
 
 
-def only(name: str, value: str) -> dict[str, str]:
-    return {"Filter.1.Name": name, "Filter.1.Value.1": value}
+def only(name: str, *values: str) -> dict[str, str]:
+    return {"Filter.1.Name": name, **numbered("Filter.1.Value", values)}
 
 
 async def pages(
@@ -47,44 +45,64 @@ async def pages(
     params: Mapping[str, str] | None = None,
 ) -> list[Row]:
     """Every page's rows, or a Failure: never a part of them."""
+    pager = _Pager(operation, read, params or {})
+    if not await caller.retry(pager.go_on):
+        message = f"{operation} gave over {MAX_PAGES:,} pages or {MAX_ROWS:,} rows, our limit."
+        raise Failure("E_TOO_LARGE", message, Kind.TRANSIENT)
+    return pager.rows
 
-    async def from_the_start() -> list[Row]:
+
+class _Pager(Generic[Row]):
+    """Keeps its place from one try to the next, unless the pages cannot be trusted."""
+
+    def __init__(
+        self, operation: str, read: Callable[[Element], Iterator[Row]], params: Mapping[str, str]
+    ) -> None:
+        self.rows: list[Row] = []
+        self._operation = operation
+        self._read = read
+        self._params = {**params, "MaxResults": str(PAGE_SIZE)}
+        self._tokens: dict[str, None] = {}  # the last one leads to the next page
+        self._furthest = 0
+
+    async def go_on(self, once: Once) -> bool:
+        """False if the listing is past our limits."""
         try:
-            return await _all_pages(caller, operation, read, params or {})
+            return await self._read_the_rest(once)
         except ForeignReply as cause:
-            raise errors.foreign(operation, cause) from None
+            broken = errors.foreign(self._operation, cause)
         except Failure as failure:
-            stale = failure.aws_code.startswith(_STALE_PAGE)
-            raise (failure.replace(kind=Kind.TRANSIENT) if stale else failure) from None
+            if failure.cause is not Cause.STALE_PAGE:
+                raise
+            broken = failure.replace(kind=Kind.TRANSIENT)
+        self.rows, self._tokens = [], {}
+        raise broken
 
-    return await caller.retry(from_the_start)
+    async def _read_the_rest(self, once: Once) -> bool:
+        coming = self._fetch(once)
+        try:
+            while len(self._tokens) < MAX_PAGES and len(self.rows) <= MAX_ROWS:
+                page = await coming
+                if page.next_token in self._tokens:
+                    raise ForeignReply("its pages go round in a circle")
+                if page.next_token:
+                    self._tokens[page.next_token] = None
+                    coming = self._fetch(once)
+                self.rows += await once.offload(parse, page, self._read)
+                if not page.next_token:
+                    return len(self.rows) <= MAX_ROWS
+                if len(self._tokens) > self._furthest:
+                    self._furthest = len(self._tokens)
+                    once.note_progress()
+            return False
+        finally:
+            if not coming.cancel() and not coming.cancelled():
+                coming.exception()  # seen, so that asyncio does not report it
 
+    def _fetch(self, once: Once) -> "asyncio.Task[Page]":
+        token = next(reversed(self._tokens), None)
+        query = self._params | ({"NextToken": token} if token else {})
+        return asyncio.create_task(once.call(Call("ec2", self._operation, query, self._glance)))
 
-async def _all_pages(
-    caller: Caller,
-    operation: str,
-    read: Callable[[Element], Iterator[Row]],
-    params: Mapping[str, str],
-) -> list[Row]:
-    def fetch(token: str | None) -> "asyncio.Task[Page]":
-        query = {**params, "MaxResults": str(PAGE_SIZE)} | ({"NextToken": token} if token else {})
-        call = Call("ec2", operation, query, lambda reply: glance(reply, operation))
-        return asyncio.create_task(caller.call(call))
-
-    rows: list[Row] = []
-    tokens: set[str | None] = set()
-    coming = fetch(None)
-    try:
-        while True:
-            page = await coming
-            if page.next_token in tokens:
-                raise ForeignReply("its pages go round in a circle")
-            tokens.add(page.next_token)
-            if page.next_token:
-                coming = fetch(page.next_token)
-            rows += await caller.offload(parse, page, read)
-            if not page.next_token:
-                return rows
-    finally:
-        if not coming.cancel() and not coming.cancelled():
-            coming.exception()  # seen, so that asyncio does not report it
+    def _glance(self, reply: Reply) -> Page:
+        return glance(reply, self._operation)

@@ -61,12 +61,6 @@ def key_pair_names(reply: Reply) -> list[str]:
     return [text(item, "keyName") or "" for item in items(root, "keySet/item")]
 
 
-def pinged(reply: Reply) -> str:
-    """The server's type, from its reply to DescribeKeyPairs."""
-    xml_root(reply, "DescribeKeyPairsResponse")
-    return server_type(reply)
-
-
 def server_type(reply: Reply) -> str:
     """By the marks that any reply has, even a refusal."""
     server = reply.headers.get("server", "")

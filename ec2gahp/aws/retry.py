@@ -1,9 +1,10 @@
-"""The only retry layer: which failures are tried again, after how long, and for how long."""
+"""Which failures are tried again, after how long, and for how long."""
 
 import asyncio
 import random
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from math import inf
 from typing import TypeVar
 
 import structlog
@@ -15,16 +16,20 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 _CONFIRMING_PAUSE = 1.0
 
 T = TypeVar("T")
+Awaits = Mapping[Cause, float]  # refusals that mean "not yet", each with the seconds to wait
+NOTHING: Awaits = {}
 log = structlog.get_logger()
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
 class RetryBudget:
-    """What one request may spend, over all its calls."""
+    """The limits of one request's calls. All share the deadline; the rest apply to each."""
 
     deadline: float  # on the loop's clock
+    reserve: float  # a call that left this late would be cut short, and so end in doubt
     confirmations: int  # refusals of the keys, a second apart, that make it certain
-    patience: float = float("inf")  # seconds of faults; waiting for a turn is no fault
+    fault_seconds: float = inf  # waiting for a turn is no fault
+    foreign_seconds: float = 120.0  # after which a 4xx that is not the service's own is fatal
     waits_for_capacity: bool = False
 
     @property
@@ -32,67 +37,86 @@ class RetryBudget:
         return self.deadline - asyncio.get_running_loop().time()
 
 
-async def persist(
-    work: Callable[[], Awaitable[T]],
-    budget: RetryBudget,
-    rng: random.Random,
-    awaits: Mapping[Cause, float],
-    repeatable: bool = True,
-) -> T:
-    policy = _Policy(budget, rng, awaits, repeatable)
+class Retries:
+    """One call's way through its budget."""
 
-    async def attempt() -> T:
-        return await work()
-
-    retrying = tenacity.AsyncRetrying(
-        retry=tenacity.retry_if_exception(policy.is_curable),
-        wait=policy.pause,
-        stop=policy.is_spent,
-        before_sleep=policy.charge,
-        reraise=True,
-    )
-    try:
-        return await retrying(attempt)
-    except Failure as failure:
-        raise policy.verdict(failure) from None
-
-
-class _Policy:
     def __init__(
-        self,
-        budget: RetryBudget,
-        rng: random.Random,
-        awaits: Mapping[Cause, float],
-        repeatable: bool,
+        self, budget: RetryBudget, rng: random.Random, awaits: Awaits, repeatable: bool = True
     ) -> None:
         self._budget = budget
         self._rng = rng
         self._awaits = awaits
         self._repeatable = repeatable
         self._now = asyncio.get_running_loop().time
-        self._began = self._now()
-        self._last: Failure
-        self._refusals = 0
+        self._began = self._foreign_since = self._now()
+        self._last: Failure | None = None
+        self._refusals = self._faults = 0
+        self._fault_seconds = 0.0
+
+    async def run(self, work: Callable[[], Awaitable[T]]) -> T:
+        try:
+            return await self._repeat(work, self._is_curable)
+        except Failure as failure:
+            raise self._verdict(failure) from None
+
+    async def wait_out(self, work: Callable[[], Awaitable[T]]) -> T:
+        """Repeat only what means "not yet": `work` has dealt with faults."""
+
+        def means_not_yet(failure: Failure) -> bool:
+            self._faults += 1
+            return self._means_not_yet(failure)
+
+        try:
+            return await self._repeat(work, means_not_yet)
+        except Failure as failure:
+            raise self._unless_too_early(failure) from None
+
+    def spend(self, fault_seconds: float) -> None:
+        self._fault_seconds += fault_seconds
+
+    def note_progress(self) -> None:
+        """Pauses start short again."""
         self._faults = 0
 
-    def is_curable(self, error: BaseException) -> bool:
-        if not isinstance(error, Failure):
-            return False
-        self._last = error
-        if error.kind is Kind.SUSPECT:
+    async def _repeat(
+        self, work: Callable[[], Awaitable[T]], repeats: Callable[[Failure], bool]
+    ) -> T:
+        def decide(error: BaseException) -> bool:
+            if not isinstance(error, Failure):
+                return False
+            if not (self._last and self._last.kind is error.kind is Kind.FOREIGN):
+                self._foreign_since = self._now()
+            self._last = error
+            return repeats(error)
+
+        async def attempt() -> T:  # tenacity awaits only a coroutine function
+            return await work()
+
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception(decide),
+            wait=self._pause,
+            stop=self._is_spent,
+            before_sleep=self._note_retry,
+            reraise=True,
+        )
+        return await retrying(attempt)
+
+    def _is_curable(self, failure: Failure) -> bool:
+        if failure.kind is Kind.SUSPECT:
             self._refusals += 1
             return self._refusals < self._budget.confirmations
-        if error.kind is not Kind.TRANSIENT:
+        if failure.kind not in (Kind.TRANSIENT, Kind.FOREIGN):
             self._refusals = 0  # the service has accepted the keys, so those were strays
-        if error.kind is not Kind.THROTTLED:
+        if failure.kind is not Kind.THROTTLED:
             self._faults += 1
-        if error.kind is Kind.CAPACITY:
+        if failure.kind is Kind.CAPACITY:
             return self._budget.waits_for_capacity
-        if error.transient:
-            return self._repeatable or not error.in_doubt
-        return self._is_not_visible_yet(error)
+        if failure.transient:
+            return (self._repeatable or not failure.in_doubt) and not self._has_lasted(failure)
+        return self._means_not_yet(failure)
 
-    def pause(self, state: tenacity.RetryCallState) -> float:
+    def _pause(self, state: tenacity.RetryCallState) -> float:
+        assert self._last
         if self._last.kind is Kind.THROTTLED:
             return 0  # the lane has slowed down already
         if self._last.kind is Kind.SUSPECT:
@@ -100,14 +124,16 @@ class _Policy:
         longest = min(_FIRST_PAUSE * 2.0 ** min(self._faults - 1, 16), _LONGEST_PAUSE)
         return self._rng.uniform(longest / 2, longest)
 
-    def is_spent(self, state: tenacity.RetryCallState) -> bool:
-        if self._last.kind is Kind.TRANSIENT and self._budget.patience <= 0:
+    def _is_spent(self, state: tenacity.RetryCallState) -> bool:
+        assert self._last
+        if self._last.kind is Kind.TRANSIENT and self._fault_seconds >= self._budget.fault_seconds:
             return True
         return state.upcoming_sleep >= self._budget.remaining
 
-    def charge(self, state: tenacity.RetryCallState) -> None:
+    def _note_retry(self, state: tenacity.RetryCallState) -> None:
+        assert self._last
         if self._last.kind is Kind.TRANSIENT:
-            self._budget.patience -= state.upcoming_sleep
+            self.spend(state.upcoming_sleep)
         log.info(
             "retry",
             attempt=state.attempt_number,
@@ -116,7 +142,7 @@ class _Policy:
             cause=self._last.message,
         )
 
-    def verdict(self, failure: Failure) -> Failure:
+    def _verdict(self, failure: Failure) -> Failure:
         """What a failure means now that we have stopped trying."""
         if failure.kind is Kind.SUSPECT:
             # A deadline may cut the confirmation short; then only an unbroken run counts.
@@ -124,13 +150,23 @@ class _Policy:
                 self._refusals > 1 and not self._faults
             )
             return failure.replace(kind=Kind.DENIED if certain else Kind.TRANSIENT)
-        if self._is_not_visible_yet(failure):
-            # In other words: the grid manager takes some of EC2's codes for a verdict.
-            return Failure(failure.code, "EC2 does not know of it yet.", Kind.TRANSIENT)
-        return failure
+        if self._has_lasted(failure):
+            return failure.replace(kind=Kind.FATAL)
+        return self._unless_too_early(failure)
 
-    def _is_not_visible_yet(self, failure: Failure) -> bool:
-        waited = self._now() - self._began
-        return failure.kind is Kind.FATAL and any(
-            cause is failure.cause and waited < seconds for cause, seconds in self._awaits.items()
-        )
+    def _unless_too_early(self, failure: Failure) -> Failure:
+        if not self._means_not_yet(failure):
+            return failure
+        if failure.cause in (Cause.IN_USE, Cause.NO_ROLE):
+            return failure.replace(kind=Kind.TRANSIENT)
+        # In other words: the grid manager takes EC2's codes for "not found" for a verdict.
+        return Failure(failure.code, "EC2 does not know of it yet.", Kind.TRANSIENT)
+
+    def _has_lasted(self, failure: Failure) -> bool:
+        lasted = self._now() - self._foreign_since
+        return failure.kind is Kind.FOREIGN and lasted >= self._budget.foreign_seconds
+
+    def _means_not_yet(self, failure: Failure) -> bool:
+        if failure.kind is not Kind.FATAL or failure.cause is None:
+            return False
+        return self._now() - self._began < self._awaits.get(failure.cause, 0)

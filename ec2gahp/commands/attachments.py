@@ -1,27 +1,16 @@
 """Tags, addresses and volumes. Nobody repeats these, so they wait out a new instance."""
 
-import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ec2gahp.aws import listing
-from ec2gahp.aws.batch import Outcomes, isolating
 from ec2gahp.aws.calls import numbered
 from ec2gahp.aws.documents import acknowledged, items, text
-from ec2gahp.aws.gateway import Caller
-from ec2gahp.commands.base import Command, Result
-from ec2gahp.commands.context import Context
-from ec2gahp.failures import Cause, Failure, bad_argument
-from ec2gahp.model import CONSISTENCY_WINDOW
+from ec2gahp.aws.gateway import Caller, Once
+from ec2gahp.aws.rows import INSTANCES
+from ec2gahp.commands.base import Command, Context, Result
+from ec2gahp.failures import Failure, Kind, bad_argument
 from ec2gahp.wire.fields import Shape, wire
-
-_NOT_READY = (Cause.NOT_FOUND, Cause.NOT_READY)
-_UNKNOWN_RESOURCE_SECONDS = 5.0
-
-
-def _not_ready(context: Context, resource: str) -> dict[Cause, float]:
-    known = context.for_grid_manager or context.desk.believes_live(resource)
-    seconds = CONSISTENCY_WINDOW if known else _UNKNOWN_RESOURCE_SECONDS
-    return dict.fromkeys(_NOT_READY, seconds)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,20 +22,17 @@ class CreateTags(Command):
     resource: str = wire("the resource's id")
     tags: tuple[str, ...] = wire("`name=value`, split at the first `=`", Shape.LIST)
 
-    async def run(self, context: Context) -> Result:
-        caller, params = context.caller, self._params()
+    def job_token(self, context: Context) -> str | None:
+        return context.token_of(self.resource)
 
-        async def send(caller: Caller, ids: list[str]) -> Outcomes[str]:
+    async def run(self, context: Context) -> Result:
+        async def send(caller: Caller, ids: list[str]) -> Mapping[str, str]:
             await caller.call(acknowledged("CreateTags", numbered("ResourceId", ids) | params))
             return dict.fromkeys(ids, "tagged")
 
-        if params:
-            submit = context.services.id_batches.submit
-            careful = functools.partial(isolating, send)
-            await caller.retry(
-                lambda: submit(caller, ("tag", self.tags), self.resource, careful),
-                _not_ready(context, self.resource),
-            )
+        if params := self._params():
+            awaits = context.policy.not_ready_yet(context, self.resource)
+            await context.state.bulk.submit(context.caller, self.tags, self.resource, send, awaits)
         return []
 
     def _params(self) -> dict[str, str]:
@@ -68,11 +54,15 @@ class AssociateAddress(Command):
     instance: str = wire("the instance's id")
     address: str = wire("`ip`, or `ip:allocation` in a VPC")
 
+    def job_token(self, context: Context) -> str | None:
+        return context.token_of(self.instance)
+
     async def run(self, context: Context) -> Result:
         ip, _, allocation = self.address.partition(":")
         address = {"AllocationId": allocation} if allocation else {"PublicIp": ip}
         call = acknowledged("AssociateAddress", {"InstanceId": self.instance} | address)
-        await context.caller.call(replace(call, awaits=_not_ready(context, self.instance)))
+        awaits = context.policy.not_ready_yet(context, self.instance)
+        await context.caller.call(replace(call, awaits=awaits))
         return []
 
 
@@ -86,24 +76,32 @@ class AttachVolume(Command):
     instance: str = wire("the instance's id")
     device: str = wire("the device's name, such as `/dev/sdf`")
 
+    def job_token(self, context: Context) -> str | None:
+        return context.token_of(self.instance)
+
     async def run(self, context: Context) -> Result:
         params = {"VolumeId": self.volume, "InstanceId": self.instance, "Device": self.device}
-        call = acknowledged("AttachVolume", params)
-        try:
-            await context.caller.call(replace(call, awaits=_not_ready(context, self.instance)))
-        except Failure as failure:
-            # After a lost reply, "in use" may mean that it worked.
-            if failure.transient or not failure.in_doubt or not await self._is_attached(context):
-                raise
+        awaits = context.policy.not_ready_yet(context, self.instance)
+
+        async def attach(once: Once) -> None:
+            try:
+                await once.call(acknowledged("AttachVolume", params))
+            except Failure as failure:
+                # After a lost reply, "in use" may mean that it worked.
+                may_have_worked = once.in_doubt and failure.kind is Kind.FATAL
+                if not (may_have_worked and await self._is_attached(once)):
+                    raise
+
+        await context.caller.retry(attach, awaits)
         return []
 
-    async def _is_attached(self, context: Context) -> bool:
+    async def _is_attached(self, caller: Caller) -> bool:
         volumes = await listing.pages(
-            context.caller,
+            caller,
             "DescribeInstances",
             lambda page: (
                 text(device, "ebs/volumeId")
-                for device in items(page, f"{listing.INSTANCES}/blockDeviceMapping/item")
+                for device in items(page, f"{INSTANCES}/blockDeviceMapping/item")
             ),
             listing.only("instance-id", self.instance),
         )

@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, TypeAlias
+from typing import ClassVar, TypeAlias
 
-from ec2gahp.failures import Failure
-from ec2gahp.model import Account, Peer
+from ec2gahp.clients.plain import Policy
+from ec2gahp.lifecycle import context
+from ec2gahp.model import Account
 from ec2gahp.wire.fields import wire
-
-if TYPE_CHECKING:
-    from ec2gahp.commands.context import Context
 
 # A success's fields. A listing brings them as bytes, escaped already, each after a space.
 Result: TypeAlias = Sequence[str | None] | bytes
+
+
+@dataclass(frozen=True)
+class Context(context.Context):
+    policy: Policy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,12 +34,9 @@ class Command:
     def account(self) -> Account:
         return Account(self.url, self.access_key_file, self.secret_key_file)
 
-    async def run(self, context: "Context") -> Result:
-        raise NotImplementedError
+    def job_token(self, context: Context) -> str | None:
+        """The token of the job that this is for, where it can be told."""
+        return None
 
-    def report(self, failure: Failure, context: "Context") -> Failure | None:
-        """The failure as the client should hear it; None for a bare `id 1`."""
-        if context.services.peer is Peer.ANNEX and failure.aws_code:
-            # condor_annex tells "it exists already" from other failures by this piece of XML.
-            return failure.replace(message=f"<Code>{failure.aws_code}</Code> {failure.message}")
-        return failure
+    async def run(self, context: Context) -> Result:
+        raise NotImplementedError

@@ -8,8 +8,8 @@ import traceback
 import structlog
 
 from ec2gahp.aws import endpoints
-from ec2gahp.commands.base import Command, Result
-from ec2gahp.commands.context import Context, Services
+from ec2gahp.clients.plain import Policy
+from ec2gahp.commands.base import Command, Context, Result
 from ec2gahp.failures import TRANSIENT_MARK, Failure, Kind, bad_argument, describe
 from ec2gahp.wire import codec, fields
 from ec2gahp.wire.session import Request
@@ -20,29 +20,31 @@ PASTED_KEY = re.compile(r"(AKIA|ASIA)[A-Z0-9]{16}|(?=.*[A-Z].*[A-Z].*[A-Z])\w[A-
 log = structlog.get_logger()
 
 
-async def execute(services: Services, request: Request[Command]) -> bytes:
-    """The result line, without its id. It must be queued at once: see `Desk.reporting`."""
+async def execute(policy: Policy, request: Request[Command]) -> bytes:
+    """The result line, without its id. It must be queued at once: see `AccountState.reporting`."""
     now = asyncio.get_running_loop().time
     began = now()
     structlog.contextvars.bind_contextvars(id=request.id, command=request.name)
-    context = None
     try:
         command = _usable(request.command)
-        context = services.context(command.account)
         log.debug("request", arguments=fields.redact(command))
-        line, failure = await _run(command, context)
+        line, failure = await _run(command, context_for(policy, command))
     except Exception as error:
         failure = _as_failure(error)
         line = _failure_line(failure)
-    facts = {
-        "aws_request": context and context.caller.request_id,
-        "seconds": round(now() - began, 3),
-    }
+    seconds = round(now() - began, 3)
     if failure:
-        log.warning("failed", code=failure.code, cause=failure.message, **facts)
+        facts = {"code": failure.aws_code or failure.code, "cause": failure.message}
+        log.warning("failed", **facts, seconds=seconds)
     else:
-        log.info("succeeded", **facts)
+        log.info("succeeded", seconds=seconds)
     return line
+
+
+def context_for(policy: Policy, command: Command) -> Context:
+    context = policy.services.context(command.account)
+    caller = context.caller.with_limits(**policy.limits(command.NAME))
+    return Context(context.services, context.state, caller, policy)
 
 
 def _usable(command: Command | Failure) -> Command:
@@ -55,6 +57,8 @@ def _usable(command: Command | Failure) -> Command:
 
 
 async def _run(command: Command, context: Context) -> tuple[bytes, Failure | None]:
+    token = command.job_token(context)
+    structlog.contextvars.bind_contextvars(token=token)
     try:
         endpoints.parse(command.url)  # before the ledger can hear of it
         async with asyncio.timeout(context.caller.budget.remaining * _BACKSTOP):
@@ -62,15 +66,14 @@ async def _run(command: Command, context: Context) -> tuple[bytes, Failure | Non
     except Exception as error:
         failure = _as_failure(error)
         await _after_listing(context)
-        reported = command.report(failure, context)
-        return _failure_line(reported), reported or failure
+        return _failure_line(context.policy.report(command.NAME, failure, context, token)), failure
     if not isinstance(result, bytes):
         await _after_listing(context)
     return _success_line(result), None
 
 
 async def _after_listing(context: Context) -> None:
-    async with context.desk.reporting:
+    async with context.state.reporting:
         pass
 
 

@@ -1,18 +1,15 @@
-"""EC2_VM_START as the wire has it. `launcher` makes sure that it happens exactly once."""
+"""EC2_VM_START as the wire has it. `lifecycle` makes sure that it happens exactly once."""
 
 import re
 from dataclasses import dataclass
 
 from ec2gahp.aws import endpoints
 from ec2gahp.aws.calls import given, numbered
-from ec2gahp.commands.base import Command, Result
-from ec2gahp.commands.context import Context
-from ec2gahp.commands.launcher import Order, launch
-from ec2gahp.commands.launching import user_data
-from ec2gahp.failures import Failure, bad_argument
+from ec2gahp.commands.base import Command, Context, Result
+from ec2gahp.failures import bad_argument
+from ec2gahp.lifecycle import launches
+from ec2gahp.lifecycle.specs import Spec
 from ec2gahp.wire.fields import REDACTED, Shape, wire
-
-_PATIENCE = 60.0  # seconds of faults after which a launch frees its place among the pending
 
 Pairs = tuple[tuple[str, str], ...]
 
@@ -47,32 +44,25 @@ class Start(Command):
         "raw Query parameters; the fields above win", Shape.PAIRS, secret=_hide_user_data
     )
 
-    async def run(self, context: Context) -> Result:
-        if context.for_grid_manager:
-            context.caller.budget.patience = _PATIENCE
-        token = self._token or context.services.runtime.new_token()
-        return await launch(context, Order(token, self._count(), lambda: self._params(context)))
-
-    def report(self, failure: Failure, context: Context) -> Failure | None:
-        if not (context.for_grid_manager and failure.transient):
-            return failure
-        # Both codes mean "ask again later". The first frees the job's submit slot, after which
-        # a removal may send no STOP; so it is only for launches that surely did not happen.
-        record = context.book.launch(self._token or "")
-        may_exist = record.in_doubt or record.found if record else failure.in_doubt
-        return failure.replace(code="NEED_CHECK_VM_START" if may_exist else "InstanceLimitExceeded")
-
-    @property
-    def _token(self) -> str | None:
+    def job_token(self, context: Context) -> str | None:
         return self.token or dict(self.parameters).get("ClientToken")
+
+    async def run(self, context: Context) -> Result:
+        spec = Spec(
+            token=self.job_token(context) or context.services.runtime.new_token(),
+            count=self._count(),
+            params=self._params(),
+            data=self.data,
+            data_file=self.data_file,
+        )
+        return await launches.launch(context, spec)
 
     def _count(self) -> int:
         if not re.fullmatch("0*[1-9][0-9]{0,8}", self.max_count or "1"):
             raise bad_argument(f"The max-count '{self.max_count}' is not a positive number.")
         return int(self.max_count or 1)
 
-    async def _params(self, context: Context) -> dict[str, str]:
-        """All but the token and the count, so that equal launches can be told."""
+    def _params(self) -> dict[str, str]:
         # Eucalyptus 3 refuses a shutdown behaviour.
         on_shutdown = None if endpoints.parse(self.url).is_eucalyptus else "terminate"
         own = {
@@ -80,7 +70,6 @@ class Start(Command):
             "MinCount": "1",
             "InstanceInitiatedShutdownBehavior": on_shutdown,
             "KeyName": self.key,
-            "UserData": await user_data(context, self.data, self.data_file),
             "InstanceType": self.type,
             "Placement.AvailabilityZone": self.zone,
             "SubnetId": self.subnet,

@@ -1,19 +1,19 @@
 """Every command that reaches AWS, by name."""
 
-from ec2gahp.commands import annex, attachments, keypairs, listings, ping, spot, start, stop
+from ec2gahp.commands import annex, attachments, key_pairs, listings, ping, spot, start, stops
 from ec2gahp.commands.base import Command
 
 _ALL: tuple[type[Command], ...] = (
     start.Start,
-    stop.StopInstances,
+    stops.StopInstances,
     listings.StatusAll,
     listings.Status,
     spot.StartSpot,
-    stop.StopSpot,
+    stops.StopSpot,
     listings.StatusAllSpot,
     spot.StatusSpot,
-    keypairs.CreateKeyPair,
-    keypairs.DestroyKeyPair,
+    key_pairs.CreateKeyPair,
+    key_pairs.DestroyKeyPair,
     attachments.AssociateAddress,
     attachments.AttachVolume,
     attachments.CreateTags,

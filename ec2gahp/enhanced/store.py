@@ -132,7 +132,7 @@ class Store:
         call = Call(service, operation, params, documents.nothing)
         # Signing reads the keys, and their file may be in the middle of being rewritten.
         caller = self.aws.gateway.caller(account, self.seconds)
-        return await caller.retry(lambda: self.aws.transport.presign(account, call, URL_SECONDS))
+        return await caller.retry(lambda _: self.aws.transport.presign(account, call, URL_SECONDS))
 
 
 async def _unless_absent(work: Awaitable[None]) -> None:

@@ -1,1 +1,1 @@
-"""What we know that EC2 may not show yet: the records, their store, and the pure merge."""
+"""What we know that EC2 may not show yet: the records, their states, and their store."""

@@ -1,38 +1,69 @@
-"""What the ledger holds. The field names are the stored format: see `store.VERSION`.
+"""What the ledger holds. The field names are the stored format: see `formats`.
 
-Times are seconds since 1970. A record with `ended` set is history, kept only for a while.
+Times are on the clock of `Runtime.now`.
 """
 
-from dataclasses import dataclass
-from typing import TypeAlias
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from ec2gahp.model import CONSISTENCY_WINDOW
-
-GOING = ("shutting-down", "terminated")  # states from which an instance never returns
+from ec2gahp.ledger.states import (
+    OPEN,
+    TRANSITIONS,
+    Event,
+    KeyPairState,
+    LaunchState,
+    State,
+    StopState,
+)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Launch:
-    """An instance or a spot request that we asked for."""
-
-    token: str  # the job's
-    call_token: str  # what EC2 was given: the job's, a generation of it, or a batch's
-    launcher: str  # a schedd, "annex" or "hand"
+class Record:
+    state: State
     began: float
+    changed: float = 0
+    until: float = 0  # the end of what its state waits for
+
+    @property
+    def name(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in OPEN
+
+    def after(self, event: Event, **facts: Any) -> Self:
+        """The record after an event, with the facts that came with it."""
+        state = TRANSITIONS[self.state].get(event)
+        if state is None or (state is self.state and facts.items() <= self._facts(facts).items()):
+            return self
+        return replace(self, state=state, **facts)
+
+    def _facts(self, names: dict[str, Any]) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Launch(Record):
+    """An instance or a spot request that we asked for. A doubt lasts `until`."""
+
+    state: LaunchState = LaunchState.ABSENT
+    token: str  # the job's
+    call_token: str  # what EC2 was given: the job's, one derived from it, or a batch's
+    launcher: str  # a schedd, "annex" or "hand"
     spot: bool = False
-    generation: int = 0
+    generation: int = 0  # counts the tokens that earlier attempts have used up
     index: int | None = None  # its place in a batch
     sibling: int = 0  # counts the further instances of a launch that asked for several
     type: str | None = None
+    place: str | None = None  # zone and subnet: elsewhere, the same token would launch again
     key: str | None = None  # the key pair's name
     key_is_unique: bool = False  # so it identifies the instance where tokens do not
+    job: str | None = None  # its id and owner, if the launch's tags told us
+    owner: str | None = None
     request: str | None = None
     instance: str | None = None
-    state: str = "pending"  # the instance's, as last known
-    unheard: bool = False  # a listing found the instance, and its job has yet to hear of it
-    doubt_until: float | None = None  # it may have happened, and EC2 would show it by then
-    ended: float | None = None
-    changed: float = 0
+    ec2_state: str = "pending"  # the instance's, as last known
 
     @property
     def name(self) -> str:
@@ -44,53 +75,41 @@ class Launch:
 
     @property
     def in_doubt(self) -> bool:
-        return self.doubt_until is not None and not self.found and self.ended is None
+        return self.state in (LaunchState.SENDING, LaunchState.IN_DOUBT)
+
+    @property
+    def may_turn_up(self) -> bool:
+        return self.in_doubt or self.state is LaunchState.GIVEN_UP
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class Stop:
-    """The end of an instance or a spot request: owed, or lately confirmed."""
+class Stop(Record):
+    """The end of an instance or a spot request. Listings may lag behind it `until`."""
 
+    state: StopState = StopState.PENDING
     id: str
-    began: float
     spot: bool = False
-    refused: bool = False  # EC2's last answer was one that only a person can mend
-    called_off: bool = False  # the job was told that it failed; the record says nothing more
-    state: str | None = None  # what EC2's confirmation called it; None if it is gone altogether
-    shown: bool = False  # a listing has shown the spot request ended, too
-    told: bool = False  # the grid manager has heard that nothing is left of it
-    ended: float | None = None
-    changed: float = 0
+    ec2_state: str | None = None  # what EC2's confirmation called it; None if it is gone altogether
 
     @property
     def name(self) -> str:
         return stop_name(self.id)
 
-    @property
-    def owed(self) -> bool:
-        return self.ended is None
-
     def is_fresh(self, now: float) -> bool:
-        """Whether listings may still lag behind its confirmation."""
-        return self.ended is not None and now - self.ended < CONSISTENCY_WINDOW
+        return not self.is_open and now < self.until
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class KeyPair:
-    """A key pair that may exist although its private key was never saved."""
+class KeyPair(Record):
+    """A key pair that we make or delete. EC2 may deny that it exists `until`."""
 
+    state: KeyPairState = KeyPairState.ABSENT
     key: str
-    began: float
-    file: str | None = None  # where the grid manager wants that key
-    ended: float | None = None
-    changed: float = 0
+    file: str | None = None  # where the private key is wanted, even if nobody asks again
 
     @property
     def name(self) -> str:
         return key_pair_name(self.key)
-
-
-Record: TypeAlias = Launch | Stop | KeyPair
 
 
 def launch_name(token: str, spot: bool) -> str:

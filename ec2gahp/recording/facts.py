@@ -3,12 +3,12 @@
 The readers raise KeyError, TypeError or ValueError for an object that is not theirs.
 """
 
-import dataclasses
 from typing import Any
 
 from ec2gahp.aws.calls import Call
-from ec2gahp.failures import Failure, Kind
-from ec2gahp.ledger.records import KeyPair, Launch, Record, Stop
+from ec2gahp.failures import Cause, Failure, Kind
+from ec2gahp.ledger import formats
+from ec2gahp.ledger.records import Record
 from ec2gahp.model import Account
 from ec2gahp.recording import redaction
 from ec2gahp.settings import Settings
@@ -23,8 +23,6 @@ _SETTINGS: dict[str, Any] = {
     "batch_launches": bool,
     "schedd": str,
 }
-_RECORDS: dict[str, type[Record]] = {"launch": Launch, "stop": Stop, "key-pair": KeyPair}
-_RECORD_NAMES = {kind: name for name, kind in _RECORDS.items()}
 
 
 def of_settings(settings: Settings) -> Facts:
@@ -48,7 +46,11 @@ def of_error(error: BaseException) -> Facts:
     if not isinstance(error, Failure):
         return {"exception": type(error).__name__}  # its text may quote anything
     facts = {"code": error.code, "message": error.message, "kind": error.kind.value}
-    extras = {"aws_code": error.aws_code, "in_doubt": error.in_doubt}
+    extras = {
+        "aws_code": error.aws_code,
+        "in_doubt": error.in_doubt,
+        "cause": error.cause and error.cause.name,
+    }
     return facts | {name: value for name, value in extras.items() if value}
 
 
@@ -62,20 +64,15 @@ def to_error(facts: Facts) -> Exception:
         str(facts["message"]),
         Kind(facts["kind"]),
         aws_code=str(facts.get("aws_code", "")),
+        cause=Cause[facts["cause"]] if "cause" in facts else None,
         in_doubt=bool(facts.get("in_doubt")),
     )
 
 
 def of_record(account: Account, record: Record) -> tuple[str, Facts]:
-    values = {
-        field.name: value
-        for field in dataclasses.fields(record)
-        if (value := getattr(record, field.name)) != field.default
-    }
-    return _RECORD_NAMES[type(record)], values | {"account": account}
+    kind, facts = formats.write(record)
+    return kind.replace(" ", "-"), facts | {"account": account}
 
 
 def to_record(kind: str, facts: Facts) -> tuple[Account, Record]:
-    names = [field.name for field in dataclasses.fields(_RECORDS[kind])]
-    values = {name: facts[name] for name in names if name in facts}
-    return Account(*facts["account"]), _RECORDS[kind](**values)
+    return Account(*facts["account"]), formats.read(kind.replace("-", " "), facts)

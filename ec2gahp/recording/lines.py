@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-VERSION = 1
+VERSION = 2
 TITLE = b"ec2gahp transcript %d\n" % VERSION
 INPUT, OUTPUT = ">", "<"
 
@@ -24,7 +24,7 @@ _KINDS = {
     "file": ((_ID, _WORD), True),
     "ledger": ((), True),
     "record": ((_WORD,), True),
-    "clock": ((_NUMBER,), False),
+    "clock": ((_NUMBER,), False),  # of format 1; a step of the wall clock has no effect
     "step": ((_ID, _WORD, _ID), False),
     "end": ((), False),
 }

@@ -14,7 +14,7 @@ from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable
 from unittest import mock
 
-from ec2gahp.commands.context import Services
+from ec2gahp.clients.plain import Policy
 from ec2gahp.recording import redaction
 from ec2gahp.recording.differences import Report
 from ec2gahp.recording.lines import INPUT, Event, shown
@@ -32,7 +32,7 @@ from ec2gahp.wire.codec import LineSplitter
 _MOST_NUDGES = 100_000  # since some work, such as an owed stop's, never ends by itself
 _EARLY = 1.0  # seconds: a timer that is due later than this is not the one that a hint means
 
-Start = Callable[..., Awaitable[Services]]  # `app.start_services`
+Start = Callable[..., Awaitable[Policy]]  # `app.start_services`
 
 
 def replay(script: Script, start_services: Start) -> Report:
@@ -55,8 +55,8 @@ async def _cancel_the_rest() -> None:
 class _PatientServer(Server):
     """Queues each result only when told to, since the order of completion is timing."""
 
-    def __init__(self, services: Awaitable[Services], write: Callable[[bytes], None]) -> None:
-        super().__init__(services, write)
+    def __init__(self, policy: Awaitable[Policy], write: Callable[[bytes], None]) -> None:
+        super().__init__(policy, write)
         self._ready: dict[int, deque[bytes]] = defaultdict(deque)
 
     def finish(self, request_id: int, result: bytes) -> None:
@@ -82,7 +82,7 @@ class _Player:
         self._output = bytearray()
         self._server = _PatientServer(self._start(), self._output.extend)
 
-    async def _start(self) -> Services:
+    async def _start(self) -> Policy:
         script, files = self._script, ReplayedFiles(self._script)
         await first_turn(self._runtime)
         return await self._start_services(
@@ -117,8 +117,6 @@ class _Player:
                 await self._nudge(event.request, self._transport.made[event.words[:2]].done)
             case "ledger" | "record":
                 self._store.learn(event)
-            case "clock":
-                self._runtime.epoch = float(event.words[0])
             case kind if kind == INPUT:
                 await self._ask(self._script.exchanges[event.line])
 

@@ -12,7 +12,7 @@ from ec2gahp.aws.calls import Call, Transport
 from ec2gahp.failures import Failure
 from ec2gahp.files import Files
 from ec2gahp.ledger.records import Record
-from ec2gahp.ledger.store import Key, News, Store, Unavailable
+from ec2gahp.ledger.store import Changes, Key, Store, Unavailable
 from ec2gahp.model import Account, Reply
 from ec2gahp.recording import facts, redaction
 from ec2gahp.recording.recorder import Recorder
@@ -154,19 +154,20 @@ class RecordedStore:
         self._store = store
         self._has_failed = False
 
-    def exchange(self, writes: Mapping[Key, Record], deletions: Sequence[Key]) -> News:
+    def exchange(self, writes: Mapping[Key, Record], deletions: Sequence[Key]) -> Changes:
         notes = _notes.get()
         try:
-            news = self._store.exchange(writes, deletions)
+            changes = self._store.exchange(writes, deletions)
         except Unavailable as problem:
             if not self._has_failed:
-                notes.append(("ledger", (), {"problem": str(problem)}, b""))
+                found = {"problem": str(problem), "temporary": problem.temporary}
+                notes.append(("ledger", (), found, b""))
             self._has_failed = True
             raise
-        if news.is_whole or self._has_failed:
-            notes.append(("ledger", (), {"whole": news.is_whole}, b""))
+        if changes.is_whole or self._has_failed:
+            notes.append(("ledger", (), {"whole": changes.is_whole}, b""))
         self._has_failed = False
-        for (account, _), record in news.records.items():
+        for (account, _), record in changes.records.items():
             kind, values = facts.of_record(account, record)
             notes.append(("record", (kind,), values, b""))
-        return news
+        return changes

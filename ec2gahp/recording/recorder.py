@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import functools
 import os
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -17,21 +16,20 @@ from ec2gahp.recording import facts
 from ec2gahp.recording.lines import INPUT, OUTPUT, Event
 from ec2gahp.recording.turns import NO_REQUEST, Turns, Wait, context_of, outside
 from ec2gahp.recording.writer import Writer
+from ec2gahp.runtime import Runtime
 from ec2gahp.settings import Settings
 from ec2gahp.wire.banner import BANNER
 from ec2gahp.wire.codec import LineSplitter
 from ec2gahp.wire.fields import REDACTED
-
-_CLOCK_STEP = 1.0  # seconds by which the wall clock must jump to be noted
 
 Sink = Callable[[bytes], None]
 log = structlog.get_logger()
 
 
 class Recorder:
-    def __init__(self, writer: Writer, peer: Peer, settings: Settings) -> None:
+    def __init__(self, writer: Writer, peer: Peer, settings: Settings, runtime: Runtime) -> None:
         self.turns = Turns(self._set_timer)
-        self.epoch = round(time.time(), 3)
+        self.epoch = round(runtime.now(), 3)
         self._origin = self.turns.real_time()
         self._writer = writer
         self._queue: asyncio.Queue[Callable[[], object]] = asyncio.Queue()
@@ -67,18 +65,11 @@ class Recorder:
         while True:
             action = await self._queue.get()
             await self.turns.settle()
-            self._read_clocks()
+            self.turns.now = round(self.turns.real_time() - self._origin, 3)
             try:
                 action()
             except Exception as error:  # as the loop would: the next turn must still come
                 log.error("unexpected exception", cause=describe(error))
-
-    def _read_clocks(self) -> None:
-        self.turns.now = round(self.turns.real_time() - self._origin, 3)
-        epoch = round(time.time() - self.turns.now, 3)
-        if abs(epoch - self.epoch) > _CLOCK_STEP:
-            self.epoch = epoch
-            self.note("clock", epoch)
 
 
 def _working_folder() -> str:
@@ -98,9 +89,9 @@ class Tap:
         self._input, self._output = LineSplitter(), LineSplitter(limit=None)
         self._note(OUTPUT, BANNER)
 
-    def decide(self, peer: Peer, settings: Settings) -> Recorder | None:
+    def decide(self, peer: Peer, settings: Settings, runtime: Runtime) -> Recorder | None:
         if self._writer and settings.record_dir:
-            self._recorder = Recorder(self._writer, peer, settings)
+            self._recorder = Recorder(self._writer, peer, settings, runtime)
         else:
             self._writer = None
         return self._recorder

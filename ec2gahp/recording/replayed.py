@@ -10,7 +10,7 @@ from ec2gahp.aws.calls import Call
 from ec2gahp.failures import Failure
 from ec2gahp.files import Files, file_failure
 from ec2gahp.ledger.records import Record
-from ec2gahp.ledger.store import Key, News, Unavailable
+from ec2gahp.ledger.store import Changes, Key, Unavailable
 from ec2gahp.model import Account, Reply
 from ec2gahp.recording import facts, redaction
 from ec2gahp.recording.differences import Report, call_lines
@@ -116,19 +116,20 @@ class ReplayedStore:
     """Tells at each exchange what the transcript has told so far."""
 
     def __init__(self) -> None:
-        self._news = News()
-        self._problem: str | None = None
+        self._changes = Changes()
+        self._problem: tuple[str, bool] | None = None
 
     def learn(self, event: Event) -> None:
         if event.kind == "record":
             account, record = facts.to_record(event.words[0], event.facts)
-            self._news.records[account, record.name] = record
+            self._changes.records[account, record.name] = record
         else:
-            self._problem = event.facts.get("problem")
-            self._news.is_whole |= bool(event.facts.get("whole"))
+            problem = event.facts.get("problem")
+            self._problem = (problem, bool(event.facts.get("temporary"))) if problem else None
+            self._changes.is_whole |= bool(event.facts.get("whole"))
 
-    def exchange(self, writes: Mapping[Key, Record], deletions: Sequence[Key]) -> News:
+    def exchange(self, writes: Mapping[Key, Record], deletions: Sequence[Key]) -> Changes:
         if self._problem:
-            raise Unavailable(self._problem)
-        news, self._news = self._news, News()
-        return news
+            raise Unavailable(*self._problem)
+        changes, self._changes = self._changes, Changes()
+        return changes

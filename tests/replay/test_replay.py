@@ -117,10 +117,10 @@ LISTING = """{time} > EC2_VM_STATUS_ALL {id} http://ec2.invalid/ /a /s
 
 @pytest.mark.parametrize(
     ("jump", "time", "is_listed"),
-    [("", 299, True), ("", 3600, False), ("2 clock 4600\n", 3, False)],
+    [("", 299, True), ("", 3600, False), ("2 clock 4600\n", 3, True)],
 )
 def test_five_minutes_pass_on_the_transcripts_clock(jump, time, is_listed):
-    """An instance that EC2 omits is listed for so long."""
+    """An instance that EC2 omits is listed for so long, whatever the wall clock does."""
     row, params = " i-1 pending t NULL NULL NULL NULL NULL", '{"MaxResults": "1000"}'
     first = LISTING.format(time=1, id=1, params=params, rows=row)
     second = LISTING.format(time=time, id=2, params=params, rows=row * is_listed)
@@ -132,7 +132,7 @@ def test_a_private_key_that_is_not_saved_is_a_difference(monkeypatch):
     async def forget(*_):
         pass
 
-    monkeypatch.setattr(COMMANDS["EC2_VM_CREATE_KEYPAIR"], "_save", forget)
+    monkeypatch.setattr("ec2gahp.lifecycle.key_pairs._save", forget)
     [difference] = report_of(FROZEN.read_bytes()).differences
     assert "does not write this file" in difference.what
 
@@ -140,7 +140,7 @@ def test_a_private_key_that_is_not_saved_is_a_difference(monkeypatch):
 @pytest.mark.parametrize(
     ("pattern", "replacement", "cause"),
     [
-        ("transcript 1", "transcript 2", "line 1: its format 2 is from a later release"),
+        ("transcript 1", "transcript 3", "line 1: its format 3 is from a later release"),
         (r"\A.*", "hello", "line 1: it is no transcript"),
         ('"peer": "[^"]*"', '"peer": 7', "this 'server' is bad"),
         (r'"call_timeout": \d+', '"call_timeout": "x"', "this 'server' is bad"),

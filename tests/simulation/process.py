@@ -47,13 +47,13 @@ class Process:
         self.alive = True
         self._world = world
         self._on_death = on_death
-        self._store = SqliteStore(world.settings.state_dir)
         self._tasks = {}
         self._ids = itertools.count(1)
         self._waiting = {}
         self._splitter = codec.LineSplitter(None)
         self._lines = []
         runtime = _Runtime(world.random.getrandbits(32))
+        self._store = SqliteStore(world.settings.state_dir, runtime)
         starting = start_services(peer, world.settings, runtime, self, self, self)
         self._server = self._as_owner(Server, starting, self._receive)
         self._say("ASYNC_MODE_ON")

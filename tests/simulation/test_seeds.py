@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from ec2gahp.commands import listings, stopper
-from ec2gahp.ledger import merge
+from ec2gahp.clients.grid_manager import early_answers, rows
+from ec2gahp.lifecycle import merge
 from tests.simulation.seeds import run_seed
 
 SEEDS, SEEDS_A_TEST = 300, 25
@@ -44,7 +44,7 @@ def test_without_rule_3_instances_of_held_jobs_run_on(monkeypatch):
     async def never(*_):
         return False
 
-    monkeypatch.setattr(stopper, "_acknowledge", never)
+    monkeypatch.setattr(early_answers, "_acknowledge", never)
     assert_some_seed_finds("runs while held")
 
 
@@ -54,5 +54,5 @@ def test_without_rule_4_jobs_complete_and_instances_leak(monkeypatch):
 
 
 def test_rows_of_stopped_instances_reach_freed_jobs(monkeypatch):
-    monkeypatch.setattr(listings, "_leave_out_abandoned", lambda *_: None)
+    monkeypatch.setattr(rows, "_leave_out_abandoned", lambda *_: None)
     assert_some_seed_finds("freed job")

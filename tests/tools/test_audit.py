@@ -9,8 +9,10 @@ import pytest
 
 from ec2gahp import settings
 from ec2gahp.ledger.records import Launch
+from ec2gahp.ledger.states import LaunchState
 from ec2gahp.ledger.store import SqliteStore
 from ec2gahp.model import Account
+from ec2gahp.runtime import Runtime
 from ec2gahp.sandbox import IMAGE, Sandbox
 from ec2gahp.tools.audit import queue
 from tests.gahp import GRID_MANAGER, until
@@ -90,9 +92,10 @@ def unnoticed_launch(box, token, count=1):
 
 def write_ledger(url, key_files, *facts):
     ours = settings.load()
-    launches = [Launch(launcher=ours.schedd, began=time.time() - 7200, **f) for f in facts]
+    known = {"launcher": ours.schedd, "began": time.time() - 7200, "state": LaunchState.LIVE}
+    launches = [Launch(**known | each) for each in facts]
     account = Account(url, *map(str, key_files))
-    with contextlib.closing(SqliteStore(ours.state_dir)) as store:
+    with contextlib.closing(SqliteStore(ours.state_dir, Runtime())) as store:
         store.exchange({(account, launch.name): launch for launch in launches}, [])
 
 
@@ -149,6 +152,7 @@ async def test_an_instance_that_the_survey_missed_goes_with_its_request(manager,
 
 
 def test_launches_of_unknown_outcome_are_found_by_token(box, key_files, condor_q, audit):
+    doubt = LaunchState.IN_DOUBT
     now = time.time()
     [doubted], [expired] = unnoticed_launch(box, "doubted"), unnoticed_launch(box, "expired")
     kept, member = unnoticed_launch(box, "batch-1", 2)
@@ -158,12 +162,12 @@ def test_launches_of_unknown_outcome_are_found_by_token(box, key_files, condor_q
     write_ledger(
         box.url,
         key_files,
-        {"token": "doubted", "call_token": "doubted", "doubt_until": now + 100},
-        {"token": "expired", "call_token": "expired", "doubt_until": now - 100, "ended": now - 99},
-        {"token": "never", "call_token": "never", "doubt_until": now + 100},
-        {"token": "first", "call_token": "batch-1", "index": 0, "doubt_until": now},
-        {"token": "second", "call_token": "batch-1", "index": 1, "doubt_until": now},
-        {"token": "spot", "call_token": "spot-0", "spot": True, "doubt_until": now},
+        {"token": "doubted", "call_token": "doubted", "state": doubt, "until": now + 100},
+        {"token": "expired", "call_token": "expired", "state": LaunchState.GIVEN_UP},
+        {"token": "never", "call_token": "never", "state": doubt, "until": now + 100},
+        {"token": "first", "call_token": "batch-1", "index": 0, "state": doubt, "until": now},
+        {"token": "second", "call_token": "batch-1", "index": 1, "state": doubt, "until": now},
+        {"token": "spot", "call_token": "spot-0", "spot": True, "state": doubt, "until": now},
     )
     condor_q.shows(job("first"))
     [request] = live_requests(box)

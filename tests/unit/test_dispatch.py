@@ -11,12 +11,12 @@ from tests.gahp import until
 
 
 class Buggy:
-    async def send(self, account, call, now):
+    async def send(self, account, call):
         raise ZeroDivisionError("a bug")
 
 
 async def test_an_unexpected_exception_fails_its_request_alone(tmp_path):
-    store, output = SqliteStore(str(tmp_path)), bytearray()
+    store, output = SqliteStore(str(tmp_path), Runtime()), bytearray()
     services = start_services(Peer.PERSON, Settings(), Runtime(), Files(), Buggy(), store)
     server = Server(asyncio.ensure_future(services), output.extend)
     server.feed(b"EC2_VM_STOP 1 http://h/ a s i-1\nEC2_VM_STATUS_ALL 2 http://h/ a s\n")

@@ -9,13 +9,11 @@ from ec2gahp.aws import listing
 from ec2gahp.aws.calls import Call, ForeignReply, given
 from ec2gahp.aws.documents import Element, items, required_text, text, xml_root
 from ec2gahp.commands.annex.specifications import hide_user_data, query_params
-from ec2gahp.commands.base import Command, Result
-from ec2gahp.commands.context import Context
+from ec2gahp.commands.base import Command, Context, Result
 from ec2gahp.failures import Cause, Failure, Kind
-from ec2gahp.model import CONSISTENCY_WINDOW, Peer, Reply
+from ec2gahp.model import Reply
 from ec2gahp.wire.fields import Shape, wire
 
-_UNKNOWN_FLEET_SECONDS = 5.0
 _ENDED = ("cancelled", "cancelled_terminating", "failed")  # not cancelled_running
 
 
@@ -53,16 +51,9 @@ class BulkStart(Command):
                 return [fleet.id]
             if failure.in_doubt:
                 advice = f"To learn the outcome, repeat the request with the token {token}."
-                raise failure.replace(message=f"{failure.message} {advice}") from None
+                message = f"{failure.message} {advice}"
+                raise failure.replace(code="NEED_CHECK_BULK_START", message=message) from None
             raise
-
-    def report(self, failure: Failure, context: Context) -> Failure | None:
-        # condor_annex repeats the request for as long as it gets this code. After three other
-        # failures it removes the lease, which would leave an earlier attempt's fleet running.
-        unanswered = failure.kind in (Kind.TRANSIENT, Kind.THROTTLED)
-        if failure.in_doubt or (unanswered and context.services.peer is Peer.ANNEX):
-            return failure.replace(code="NEED_CHECK_BULK_START")
-        return super().report(failure, context)
 
     def _may_hide_a_fleet(self, failure: Failure) -> bool:
         """A repeat can be refused although the first try worked: valid-until may have passed."""
@@ -96,10 +87,7 @@ class BulkStop(Command):
 
     async def run(self, context: Context) -> Result:
         params = {"SpotFleetRequestId.1": self.fleet, "TerminateInstances": "true"}
-        # condor_annex stops only a fleet that it has just made, and it tries only once.
-        is_new = context.services.peer is Peer.ANNEX
-        seconds = CONSISTENCY_WINDOW if is_new else _UNKNOWN_FLEET_SECONDS
-        awaits = {Cause.NOT_FOUND: seconds}
+        awaits = context.policy.not_ready_yet(context, self.fleet)
         try:
             await context.caller.call(
                 Call("ec2", "CancelSpotFleetRequests", params, self._read, awaits=awaits)

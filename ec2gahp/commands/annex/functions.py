@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from ec2gahp.aws.calls import Call, ForeignReply
 from ec2gahp.aws.documents import json_object
 from ec2gahp.commands.annex.replies import NOT_FOUND, required
-from ec2gahp.commands.base import Command, Result
-from ec2gahp.commands.context import Context
+from ec2gahp.commands.base import Command, Context, Result
 from ec2gahp.failures import Failure
 from ec2gahp.model import Reply
 from ec2gahp.wire.codec import to_bytes

@@ -5,8 +5,7 @@ from datetime import datetime
 
 from ec2gahp.aws.calls import Call, ForeignReply
 from ec2gahp.aws.documents import Element, items, required_text, text, xml_root
-from ec2gahp.commands.base import Command, Result
-from ec2gahp.commands.context import Context
+from ec2gahp.commands.base import Command, Context, Result
 from ec2gahp.failures import Failure
 from ec2gahp.model import Reply
 from ec2gahp.wire.codec import NULL

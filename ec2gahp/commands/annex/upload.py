@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from ec2gahp.aws.calls import Call, ForeignReply
 from ec2gahp.aws.documents import nothing
-from ec2gahp.commands.base import Command, Result
-from ec2gahp.commands.context import Context
+from ec2gahp.aws.gateway import ATTEMPT_SECONDS
+from ec2gahp.commands.base import Command, Context, Result
 from ec2gahp.failures import Failure
 from ec2gahp.files import file_failure
 from ec2gahp.model import Reply
@@ -36,13 +36,16 @@ class Upload(Command):
         size = await caller.offload(context.services.files.size, self.path)
         if size > MAX_UPLOAD:
             raise file_failure("upload", self.path, f"it has more than {MAX_UPLOAD:,} bytes")
-        caller.attempt_seconds += size / _SLOW_LINK
         params = {"Bucket": self.bucket, "Key": self.key}
-        await caller.call(Call("s3", "PutObject", params, _read, upload=self.path))
+        seconds = min(ATTEMPT_SECONDS, caller.budget.remaining / 3) + size / _SLOW_LINK
+        try:
+            await caller.call(Call("s3", "PutObject", params, _read, self.path, timeout=seconds))
+        except Failure as failure:
+            raise self._with_advice(failure) from None
         return []
 
-    def report(self, failure: Failure, context: Context) -> Failure | None:
-        reply = context.caller.reply
+    def _with_advice(self, failure: Failure) -> Failure:
+        reply = failure.reply
         region = reply and reply.headers.get("x-amz-bucket-region")
         if not region or failure.aws_code not in _WRONG_REGION:
             return failure

@@ -5,9 +5,8 @@ from dataclasses import replace
 
 from ec2gahp.app import Standalone
 from ec2gahp.aws import listing
-from ec2gahp.commands import stopper
 from ec2gahp.failures import Failure
-from ec2gahp.ledger.records import Stop
+from ec2gahp.lifecycle import stops
 from ec2gahp.tools.audit.judge import Finding
 from ec2gahp.tools.audit.survey import Survey, context
 
@@ -31,7 +30,7 @@ async def _end_all(parts: Standalone, survey: Survey, findings: list[Finding]) -
     failures = await asyncio.gather(*(_end(parts, finding) for finding in findings))
     ended = set()
     for finding, failure in zip(findings, failures, strict=True):
-        if failure and not stopper.is_gone(failure):
+        if failure and not stops.is_gone(failure):
             survey.errors.append(f"Cannot end {finding.id}: {failure.message}")
         else:
             ended.add(finding)
@@ -39,11 +38,7 @@ async def _end_all(parts: Standalone, survey: Survey, findings: list[Finding]) -
 
 
 async def _end(parts: Standalone, finding: Finding) -> Failure | None:
-    at = context(parts, finding.account)
-    record = at.book.stop(finding.id)
-    if record is None or not record.owed:
-        record = Stop(id=finding.id, spot=finding.spot, began=at.now())
-    return await stopper.try_to_end(at, record)
+    return await stops.end(context(parts, finding.account), finding.id, finding.spot)
 
 
 async def _latecomers(parts: Standalone, survey: Survey, requests: list[Finding]) -> list[Finding]:

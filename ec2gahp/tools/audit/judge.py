@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from ec2gahp.ledger import merge
-from ec2gahp.ledger.ledger import Book
-from ec2gahp.ledger.records import GOING, Launch, Stop
-from ec2gahp.model import Account, Instance, SpotRequest
+from ec2gahp.ledger.account import Records
+from ec2gahp.ledger.records import Launch, Stop
+from ec2gahp.lifecycle import merge
+from ec2gahp.model import GOING, Account, Instance, SpotRequest
 from ec2gahp.tools.audit.queue import Job, Jobs, owner
 
 
@@ -50,28 +50,28 @@ class Listed:
     requests: Mapping[str, SpotRequest] = field(default_factory=dict)
 
 
-def suspects(book: Book, schedd: str) -> list[Launch]:
-    """This schedd's launches that may be alive. `ended` is no proof: it may mean "never seen"."""
+def suspects(records: Records, schedd: str) -> list[Launch]:
+    """This schedd's launches that may be alive, even if we have given up on seeing them."""
     return [
         launch
-        for launch in book.all(Launch)
+        for launch in records.all(Launch)
         if launch.launcher == schedd
-        and launch.state not in GOING
-        and (launch.found or launch.doubt_until is not None)
+        and launch.ec2_state not in GOING
+        and (launch.found or launch.may_turn_up)
     ]
 
 
-def findings(book: Book, listed: Listed, terms: Terms) -> list[Finding]:
-    alive = dict(_alive(suspects(book, terms.schedd), listed))
-    owed = {stop.id: stop for stop in book.all(Stop) if stop.owed}
+def findings(records: Records, listed: Listed, terms: Terms) -> list[Finding]:
+    alive = dict(_alive(suspects(records, terms.schedd), listed))
+    owed = {stop.id: stop for stop in records.all(Stop) if stop.is_open}
     family: dict[str, list[str]] = defaultdict(list)  # a request and its instance share a fate
     for name, launch in alive.items():
         family[launch.name].append(name)
     found = []
     for name in alive | owed:
-        if (stop := book.stop(name)) and stop.is_fresh(terms.now):
+        if (stop := records.stop(name)) and stop.is_fresh(terms.now):
             continue  # EC2 has confirmed its end, and the listing lags
-        origin = alive.get(name) or book.launch_of(name)
+        origin = alive.get(name) or records.launch_of(name)
         names = [origin.token, origin.request, origin.instance] if origin else []
         job = owner(terms.jobs or {}, [name, *names, *family[origin.name if origin else ""]])
         if kind := _kind(name in owed, job, terms):
@@ -81,7 +81,7 @@ def findings(book: Book, listed: Listed, terms: Terms) -> list[Finding]:
                 kind=kind,
                 id=name,
                 spot=owed[name].spot if name in owed else name in listed.requests,
-                account=book.account,
+                account=records.account,
                 age=max(0, terms.now - first.began),
                 state=row.state if row else None,
                 type=origin.type if origin else None,

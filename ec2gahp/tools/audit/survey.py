@@ -6,14 +6,13 @@ from dataclasses import dataclass, field, replace
 
 from ec2gahp.app import Standalone
 from ec2gahp.aws import listing
-from ec2gahp.commands.context import Context
 from ec2gahp.failures import Failure
-from ec2gahp.ledger.ledger import Book
+from ec2gahp.ledger.account import Records, read_only
 from ec2gahp.ledger.records import Launch, Stop
-from ec2gahp.ledger.store import Unavailable
+from ec2gahp.ledger.store import Unavailable, ledger_path
+from ec2gahp.lifecycle.context import Context
 from ec2gahp.model import Account
 from ec2gahp.settings import Settings
-from ec2gahp.tools import snapshot
 from ec2gahp.tools.audit import judge, queue
 from ec2gahp.tools.audit.judge import Finding, Listed, Terms
 
@@ -38,18 +37,18 @@ async def take(parts: Standalone, min_age: float) -> Survey:
     """A job's token is in the queue before its launch is in the ledger, so with the ledger read
     first no new job can look gone. With EC2 read last, no job that has just ended looks leaked."""
     settings = parts.services.settings
-    survey = Survey(snapshot.ledger_path(settings.state_dir))
+    survey = Survey(ledger_path(settings.state_dir))
     try:
-        books = await asyncio.to_thread(snapshot.read_books, survey.ledger)
+        accounts = await asyncio.to_thread(read_only, survey.ledger, parts.services.runtime)
     except Unavailable as problem:
         survey.errors.append(f"Cannot read the ledger {problem}.")
-        books = []
-    survey.has_ledger = books is not None
-    launches = (launch for book in books or () for launch in book.all(Launch))
-    survey.others = sum(x.ended is None and x.launcher != settings.schedd for x in launches)
+        accounts = []
+    survey.has_ledger = accounts is not None
+    launches = (launch for records in accounts or () for launch in records.all(Launch))
+    survey.others = sum(x.is_open and x.launcher != settings.schedd for x in launches)
     jobs, doubt = await asyncio.to_thread(_read_queue, settings, survey.errors)
     terms = Terms(settings.schedd, jobs, doubt, min_age, parts.services.runtime.now())
-    for found in await asyncio.gather(*(_audit(parts, b, terms, survey) for b in books or ())):
+    for found in await asyncio.gather(*(_audit(parts, b, terms, survey) for b in accounts or ())):
         survey.findings += found
     return survey
 
@@ -68,25 +67,27 @@ def _read_queue(settings: Settings, errors: list[str]) -> tuple[queue.Jobs | Non
     return jobs, None
 
 
-async def _audit(parts: Standalone, book: Book, terms: Terms, survey: Survey) -> list[Finding]:
-    records: list[Launch | Stop] = [stop for stop in book.all(Stop) if stop.owed]
-    records += judge.suspects(book, terms.schedd) if terms.jobs is not None else []
+async def _audit(
+    parts: Standalone, records: Records, terms: Terms, survey: Survey
+) -> list[Finding]:
+    wanted: list[Launch | Stop] = [stop for stop in records.all(Stop) if stop.is_open]
+    wanted += judge.suspects(records, terms.schedd) if terms.jobs is not None else []
     listed = Listed()
     try:
         # Requests first, so that the instances which they name can be listed.
-        if any(record.spot for record in records):
-            requests = await listing.spot_requests(context(parts, book.account).caller)
+        if any(record.spot for record in wanted):
+            requests = await listing.spot_requests(context(parts, records.account).caller)
             listed = replace(listed, requests=requests)
-        if records:
-            instances = await listing.instances(context(parts, book.account).caller)
+        if wanted:
+            instances = await listing.instances(context(parts, records.account).caller)
             listed = replace(listed, instances=instances)
     except Failure as failure:
-        survey.errors.append(f"Cannot list {book.account.url}: {failure.message}")
+        survey.errors.append(f"Cannot list {records.account.url}: {failure.message}")
         listed = Listed()
-    return judge.findings(book, listed, terms)
+    return judge.findings(records, listed, terms)
 
 
 def context(parts: Standalone, account: Account) -> Context:
-    """With less patience than a server's, so that a dead account delays the others little."""
+    """With a small retry budget, so that a dead account delays the others little."""
     caller = parts.gateway.caller(account, _SECONDS, _FAULT_SECONDS)
-    return replace(parts.services.context(account), caller=caller)
+    return parts.services.context(account, caller)

@@ -9,7 +9,6 @@ import socket
 import time
 import urllib.request
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import replace
 from urllib.parse import urlsplit
 
 from ec2gahp.app import Standalone
@@ -19,8 +18,8 @@ from ec2gahp.aws.documents import nothing
 from ec2gahp.aws.endpoints import Endpoint
 from ec2gahp.aws.http import tls_context
 from ec2gahp.aws.keys import FROM_INSTANCE
-from ec2gahp.commands.ping import ask_server_type, is_known_to_honour_tokens
 from ec2gahp.failures import Failure, Kind, describe
+from ec2gahp.lifecycle import server_type
 from ec2gahp.model import Account, Reply
 from ec2gahp.settings import Settings
 from ec2gahp.tools.doctor import permissions
@@ -151,13 +150,13 @@ async def _call(
     parts: Standalone, account: Account, endpoint: Endpoint, proxy: str | None, image: str | None
 ) -> AsyncIterator[Check]:
     """The grid manager's own ping shows all the rest."""
-    context = replace(parts.services.context(account), caller=brief_caller(parts, account))
+    context = parts.services.context(account, brief_caller(parts, account))
     refusal = None
     try:
-        await ask_server_type(context)
+        reply: Reply | None = await server_type.ping(context)
     except Failure as failure:
-        refusal = failure
-    if (reply := context.caller.reply) is None:
+        refusal, reply = failure, failure.reply
+    if reply is None:
         assert refusal
         yield _unreachable(refusal, endpoint)
         return
@@ -167,8 +166,8 @@ async def _call(
         yield _refused(refusal, endpoint)
         return
     yield ok("sign-in", "the service accepts the keys")
-    kind = context.desk.server_type or ""
-    caveat = "" if is_known_to_honour_tokens(context) else "; it may ignore idempotency tokens"
+    kind = context.state.server_type or ""
+    caveat = "" if kind in server_type.HONOURING_TOKENS else "; it may ignore idempotency tokens"
     yield ok("server type", kind + caveat)
     for check in await permissions.examine(parts, account, kind, image):
         yield check

@@ -8,10 +8,11 @@ from pathlib import Path
 
 from ec2gahp import __version__
 from ec2gahp.failures import TRANSIENT_MARK
+from ec2gahp.ledger.account import read_only
 from ec2gahp.ledger.records import Launch, Stop
-from ec2gahp.ledger.store import Unavailable
+from ec2gahp.ledger.store import Unavailable, ledger_path
+from ec2gahp.runtime import Runtime
 from ec2gahp.settings import Settings
-from ec2gahp.tools import snapshot
 from ec2gahp.tools.config import executable
 from ec2gahp.tools.doctor.checks import Check, fail, note, ok, skip
 from ec2gahp.tools.terminal import counted
@@ -24,21 +25,21 @@ _ELSEWHERE = "or set EC2_GAHP_STATE_DIR to a folder that the job's owner can wri
 
 
 def ledger(settings: Settings) -> Iterator[Check]:
-    path = snapshot.ledger_path(settings.state_dir)
+    path = ledger_path(settings.state_dir)
     if obstacle := _unwritable(Path(path)):
         text = f"Cannot write {path}: {obstacle}. Launches and stops would not survive a restart."
         yield fail("ledger", text, f"Mend its owner and mode, {_ELSEWHERE}")
         return
     try:
-        books = snapshot.read_books(path)
+        accounts = read_only(path, Runtime())
     except Unavailable as problem:
         remedy = "Move the file away, then look in EC2 for instances that have no job"
         yield fail("ledger", str(problem), f"{remedy}; for a later format, upgrade ec2gahp.")
         return
-    live = sum(x.ended is None for book in books or () for x in book.all(Launch))
-    state = "will be made when needed" if books is None else f"is sound; open launches: {live}"
+    live = sum(x.is_open for records in accounts or () for x in records.all(Launch))
+    state = "will be made when needed" if accounts is None else f"is sound; open launches: {live}"
     yield ok("ledger", f"{path} {state}")
-    if owed := sum(stop.owed for book in books or () for stop in book.all(Stop)):
+    if owed := sum(stop.is_open for records in accounts or () for stop in records.all(Stop)):
         yield fail("ledger", f"{counted(owed, 'stop')} still owed", "Run `ec2gahp audit`.")
     for aside in sorted(glob.glob(f"{glob.escape(path)}.corrupt-*")):
         remedy = "Look in EC2 for instances of that time that have no job, then delete the file."

@@ -14,10 +14,11 @@ async def test_a_function_has_a_hash_and_a_missing_one_an_empty_field(gahp, box)
     assert await gahp.ok("AWS_GET_FUNCTION", function="missing") == [""]
 
 
-async def test_a_404_that_is_not_lambdas_is_a_failure(scripted):
-    scripted.replies += [{"status": 404, "text": "<html>No such page</html>"}]
+async def test_a_404_that_is_not_lambdas_does_not_say_that_the_function_is_missing(scripted):
+    denied = {"status": 403, "headers": {"x-amzn-errortype": "AccessDeniedException"}}
+    scripted.replies += [{"status": 404, "text": "<html>No such page</html>"}, denied]
     code, _ = await scripted.gahp.failed("AWS_GET_FUNCTION", function="f")
-    assert code == "E_HTTP_RESPONSE_NOT_200 (404)"
+    assert code == "E_HTTP_RESPONSE_NOT_200 (403)"
 
 
 async def test_a_reply_arrives_unchanged_up_to_the_limit(gahp, box):

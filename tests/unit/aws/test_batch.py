@@ -7,11 +7,13 @@ import pytest
 
 from ec2gahp.app import start_services
 from ec2gahp.aws.batch import Batcher
+from ec2gahp.aws.documents import acknowledged
 from ec2gahp.commands.attachments import CreateTags
-from ec2gahp.commands.stop import StopInstances
+from ec2gahp.commands.dispatch import context_for
+from ec2gahp.commands.stops import StopInstances
 from ec2gahp.failures import Failure
 from ec2gahp.files import Files
-from ec2gahp.ledger.store import News
+from ec2gahp.ledger.store import Changes
 from ec2gahp.model import Peer
 from ec2gahp.runtime import VirtualRuntime
 from ec2gahp.settings import Settings
@@ -26,7 +28,7 @@ def ids_of(call):
 
 class NoDisk:
     def exchange(self, writes, deletions):
-        return News()
+        return Changes()
 
 
 class Ec2(Remote):
@@ -52,20 +54,23 @@ class Ec2(Remote):
     def batches(self):
         return [sorted(ids_of(sent.call)) for sent in self.sent]
 
-    async def run(self, commands, apart=0):
-        """The code of each command's failure, or None."""
+    async def start(self):
         parts = Settings(), VirtualRuntime(), Files(), self, NoDisk()
-        services = await start_services(Peer.PERSON, *parts)
+        return await start_services(Peer.PERSON, *parts)
 
-        async def outcome(place, command):
-            await asyncio.sleep(place * apart)
-            try:
-                await command.run(services.context(command.account))
-            except Failure as failure:
-                return failure.aws_code or failure.code
-            return None
+    async def run(self, commands, apart=0):
+        policy = await self.start()
+        return await asyncio.gather(*(run(policy, x, n * apart) for n, x in enumerate(commands)))
 
-        return await asyncio.gather(*(outcome(*pair) for pair in enumerate(commands)))
+
+async def run(policy, command, delay=0):
+    """The code of the command's failure, or None."""
+    await asyncio.sleep(delay)
+    try:
+        await command.run(context_for(policy, command))
+    except Failure as failure:
+        return failure.aws_code or failure.code
+    return None
 
 
 def stop(name, account=ACCOUNT):
@@ -179,16 +184,64 @@ async def test_only_the_ids_in_a_reply_are_believed():
 
 @virtual
 async def test_a_member_that_gives_up_does_not_take_its_batch_along():
-    async def send(caller, members):
+    async def send(batch):
         await asyncio.sleep(5)
-        return {name: name.upper() for name in members}
+        batch.answer({name: name.upper() for name in batch.members})
 
-    batcher, gateway = Batcher(10), Ec2().gateway
+    batcher = Batcher(10)
     first, second = (
-        asyncio.create_task(batcher.submit(gateway.caller(ACCOUNT), "alike", name, send))
-        for name in "ab"
+        asyncio.create_task(batcher.submit("alike", name, None, send)) for name in "ab"
     )
     await asyncio.sleep(1)
     first.cancel()
     assert await second == "B"
     assert now() < 6
+
+
+@pytest.mark.parametrize("size", [45, 1000])
+@virtual
+async def test_a_refusal_of_every_id_costs_few_calls(size):
+    ids = [f"i-{number}" for number in range(size)]
+    ec2 = Ec2(dict.fromkeys(ids, refused(403, "UnauthorizedOperation", "No.")))
+    assert await ec2.run(map(stop, ids)) == ["UnauthorizedOperation"] * size
+    assert len(ec2.sent) <= 11
+    assert now() < 1
+
+
+@pytest.mark.parametrize("permitted", [IDS[::2], IDS[1::2], IDS[20:30], IDS[1:-1]])
+@virtual
+async def test_permissions_for_single_instances_still_work(permitted):
+    denial = refused(403, "UnauthorizedOperation", "No.")
+    ec2 = Ec2({name: denial for name in IDS if name not in permitted})
+    outcomes = await ec2.run(map(stop, IDS))
+    assert [name for name, code in zip(IDS, outcomes, strict=True) if not code] == permitted
+
+
+@virtual
+async def test_the_one_instance_among_a_thousand_that_is_not_protected_ends():
+    ids = [f"i-{number}" for number in range(1000)]
+    refusals = {x: refused(400, "OperationNotPermitted", f"'{x}' may not end.") for x in ids[:-1]}
+    ec2 = Ec2(refusals)
+    assert await ec2.run(map(stop, ids)) == ["OperationNotPermitted"] * 999 + [None]
+    assert ec2.served == {ids[-1]}
+    assert now() < 4
+
+
+@virtual
+async def test_a_member_hears_its_outcome_while_the_others_hang():
+    ec2 = Ec2(first=[refused(400, "OperationNotPermitted", "i-1 is protected."), None])
+    policy = await ec2.start()
+    hanging, refusal = (asyncio.create_task(run(policy, stop(x))) for x in ("i-2", "i-1"))
+    assert await refusal == "OperationNotPermitted"
+    assert now() < 1
+    assert await hanging is None
+
+
+@virtual
+async def test_doubt_belongs_to_the_call_that_caused_it():
+    ec2 = Ec2({"i-2": refused(400, "Bad")}, first=[refused(500, "InternalError")])
+    caller = ec2.gateway.caller(ACCOUNT)
+    await caller.call(acknowledged("CreateTags", {"ResourceId.1": "i-1"}))
+    with pytest.raises(Failure) as caught:
+        await caller.call(acknowledged("CreateTags", {"ResourceId.1": "i-2"}))
+    assert not caught.value.in_doubt

@@ -77,9 +77,9 @@ async def test_a_slow_service_gets_longer_attempts():
 
 @pytest.mark.parametrize(("answer", "seconds"), [(refused(500, ""), 60), (refused(429, ""), 480)])
 @virtual
-async def test_patience_is_spent_by_faults_but_not_by_throttling(answer, seconds):
+async def test_the_budget_for_faults_is_spent_by_faults_but_not_by_throttling(answer, seconds):
     script = Script(answer)
-    script.caller.budget.patience = 60
+    script.caller = script.caller.with_limits(fault_seconds=60)
     await script.failure()
     assert now() == pytest.approx(seconds, abs=8)
 
@@ -130,6 +130,28 @@ async def test_not_found_is_not_reported_while_it_may_mean_not_yet():
 @virtual
 async def test_stray_401s_do_not_add_up_while_the_keys_are_accepted_in_between():
     script = Script(*[refused(401, "AuthFailure"), refused(400, "VcpuLimitExceeded")] * 12, FINE)
-    script.caller.budget.waits_for_capacity = True
+    script.caller = script.caller.with_limits(waits_for_capacity=True)
     await script.call()
     assert len(script.sent_at) == 25
+
+
+@virtual
+async def test_no_call_that_changes_things_leaves_just_before_its_deadline():
+    script = Script(FINE, delay=1)
+    await asyncio.sleep(script.caller.budget.remaining - 0.01)
+    failure = await script.failure()
+    assert (script.sent_at, failure.in_doubt, failure.transient) == ([], False, True)
+
+
+@virtual
+async def test_calls_inside_a_retry_are_tried_once_each():
+    script = Script(refused(500, ""), refused(500, ""), FINE)
+    rounds = []
+
+    async def work(once):
+        rounds.append(now())
+        await once.retry(lambda inner: inner.call(Call("ec2", "RunInstances", {}, bool)))
+
+    await script.caller.retry(work)
+    assert rounds == script.sent_at
+    assert len(rounds) == 3

@@ -285,3 +285,12 @@ async def test_a_listing_is_whole_or_fails(rest, kind):
 async def test_an_empty_root_is_an_empty_listing(attributes):
     body = f"<DescribeInstancesResponse{attributes}/>".encode()
     assert await Pages(Reply(200, {}, body)).ids() == []
+
+
+@virtual
+async def test_pages_without_end_fail_soon_and_hold_no_job():
+    remote = Remote(lambda *_: page(token=f"t{len(remote.sent)}"))
+    with pytest.raises(Failure) as caught:
+        await listing.instances(remote.gateway.caller(ACCOUNT))
+    assert (caught.value.code, caught.value.transient) == ("E_TOO_LARGE", True)
+    assert len(remote.sent) <= listing.MAX_PAGES + 1

@@ -1,47 +1,68 @@
 """The ledger on real files. Each Ledger stands for one process."""
 
+import asyncio
 import contextlib
 import os
 import sqlite3
 import stat
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
 
+from ec2gahp.failures import Failure
+from ec2gahp.ledger import formats, store
 from ec2gahp.ledger import ledger as module
 from ec2gahp.ledger.ledger import Ledger
 from ec2gahp.ledger.records import KeyPair, Launch, Stop
+from ec2gahp.ledger.states import KeyPairState, LaunchState, StopState
 from ec2gahp.ledger.store import FILE_NAME, SqliteStore
 from ec2gahp.model import Account
 from ec2gahp.runtime import Runtime
 
 ACCOUNT = Account("https://ec2.example/", "/keys/\udcff a", "/keys/s")
-LAUNCH = Launch(token="t \udcff'", call_token="t", launcher="schedd", began=1)
+LAUNCH = Launch(
+    token="t \udcff'", call_token="t", launcher="schedd", began=1, state=LaunchState.IN_DOUBT
+)
 STOP = Stop(id="i-1", began=1)
 
 
+@dataclass
+class Host:
+    boot_id: str = "first"
+    booted_at: float = 0  # as the wall clock has it now
+    uptime: float = 1000
+
+
 class Clock(Runtime):
-    time = 1000.0
+    def __init__(self, host):
+        self.host = host
+        super().__init__()
 
-    def now(self):
-        self.time += 0.001
-        return self.time
+    def wall_clock(self):
+        return self.host.booted_at + self.host.uptime
+
+    def uptime(self):
+        return self.host.uptime
+
+    def boot_id(self):
+        return self.host.boot_id
 
 
 @pytest.fixture
-def clock():
-    return Clock()
+def host():
+    return Host()
 
 
 @pytest.fixture
-def process(tmp_path, clock, monkeypatch):
+def process(tmp_path, host, monkeypatch):
     monkeypatch.setattr(module, "_REST_SECONDS", 0)
 
     async def start(*records, folder=tmp_path / "state"):
-        ledger = Ledger(SqliteStore(str(folder)), clock)
+        clock = Clock(host)
+        ledger = Ledger(SqliteStore(str(folder), clock), clock)
         for record in records:
-            ledger.book(ACCOUNT).put(record)
+            ledger.records(ACCOUNT).put(record)
         await ledger.sync()
         return ledger
 
@@ -54,7 +75,7 @@ def file(tmp_path):
 
 
 def held(ledger):
-    return {replace(record, changed=0) for record in ledger.book(ACCOUNT).records.values()}
+    return {replace(record, changed=0) for record in ledger.records(ACCOUNT).by_name.values()}
 
 
 async def test_records_outlive_the_process_in_a_private_file(process, file):
@@ -68,14 +89,14 @@ async def test_records_outlive_the_process_in_a_private_file(process, file):
 async def test_overlapping_processes_learn_from_each_other_and_never_forget_an_id(process):
     old, new = await process(LAUNCH), await process()
     found = replace(LAUNCH, instance="i-1")
-    old.book(ACCOUNT).put(found)
+    old.records(ACCOUNT).put(found)
     assert await old.sync()
-    new.book(ACCOUNT).put(replace(LAUNCH, doubt_until=5))
-    new.book(ACCOUNT).put(STOP)
+    new.records(ACCOUNT).put(replace(LAUNCH, place="elsewhere"))
+    new.records(ACCOUNT).put(STOP)
     assert await new.sync()
     assert await old.sync()
     assert held(old) == held(new) == held(await process()) == {found, STOP}
-    assert new.book(ACCOUNT).launch_of("i-1").token == LAUNCH.token
+    assert new.records(ACCOUNT).launch_of("i-1").token == LAUNCH.token
 
 
 def overwrite(file):
@@ -99,7 +120,7 @@ async def test_a_corrupt_file_is_set_aside_and_what_is_in_memory_is_saved_anew(
     ledger = await process(LAUNCH)
     spoil(file)
     spoiled = file.read_bytes()
-    ledger.book(ACCOUNT).put(STOP)
+    ledger.records(ACCOUNT).put(STOP)
     assert await ledger.sync()
     assert [path.read_bytes() for path in file.parent.glob("*.corrupt-*")] == [spoiled]
     assert held(await process()) == {LAUNCH, STOP}
@@ -139,28 +160,109 @@ async def test_in_a_shared_folder_each_user_has_a_private_one(process, tmp_path)
     assert (tmp_path / "state" / f"user-{os.geteuid()}" / FILE_NAME).exists()
 
 
-async def test_history_is_pruned_but_what_may_cost_money_stays(process, clock):
+async def test_history_is_pruned_but_what_may_cost_money_stays(process, host):
     by_hand = replace(LAUNCH, token="h", launcher="hand")
-    await process(LAUNCH, STOP, by_hand, Stop(id="i-2", began=1, ended=clock.time))
-    clock.time += 31 * 86_400
+    await process(LAUNCH, STOP, by_hand, Stop(id="i-2", began=1, state=StopState.LISTED))
+    host.uptime += 31 * 86_400
     assert await (await process()).sync()
-    clock.time = 1000.0
+    host.uptime = 1000
     assert held(await process()) == {LAUNCH, STOP}
 
 
-async def test_history_is_bounded_in_size(process, monkeypatch):
-    monkeypatch.setattr(module, "MOST_ENDED", 10)
-    ledger = await process(*(Stop(id=f"i-{n}", began=1, ended=n) for n in range(1500)))
-    assert {record.ended for record in held(ledger)} == set(range(1490, 1500))
+async def test_history_is_bounded_in_size_but_never_while_ec2_may_list_it(
+    process, host, monkeypatch
+):
+    def stops(*numbers):
+        return {Stop(id=f"i-{n}", began=1, state=StopState.REPORTED) for n in numbers}
+
+    monkeypatch.setattr(module, "MOST_HISTORY", 10)
+    ledger = await process(*stops(*range(1500)))
+    host.uptime += 5 * 3600
+    await ledger.sync()
+    assert len(held(ledger)) == 1500
+    host.uptime += 2 * 3600
+    for stop in stops(*range(2000, 2010)):
+        ledger.records(ACCOUNT).put(stop)
+    await ledger.sync()
+    assert held(ledger) == stops(*range(2000, 2010))
 
 
-async def test_format_1_opens_whole(process, file):
+@pytest.mark.parametrize("step", [-86_400 * 40, -360, 360, 86_400 * 40])
+@pytest.mark.parametrize(("reboot", "left"), [(False, 200), (True, 260)])
+async def test_a_step_of_the_wall_clock_ends_no_wait_of_the_next_process(
+    process, host, step, reboot, left
+):
+    """Across a reboot, only the uptime has surely passed; a step back can only prolong a wait."""
+    await process(replace(LAUNCH, until=1300), replace(STOP, state=StopState.REPORTED))
+    host.uptime += 100
+    host.booted_at += step
+    if reboot:
+        host.boot_id, host.booted_at, host.uptime = "second", host.booted_at + 1060, 40
+    records = (await process()).records(ACCOUNT)
+    expected = 300 if reboot and step < 0 else left
+    assert records.launch(LAUNCH.token).until - Clock(host).now() == expected
+    assert records.stop("i-1")
+
+
+async def test_a_locked_file_is_waited_for_and_never_counts_as_empty(process, file, monkeypatch):
+    monkeypatch.setattr(store, "_BUSY_SECONDS", 0.01)
+    await process(LAUNCH)
+    with contextlib.closing(sqlite3.connect(file, isolation_level=None)) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        ledger = await process()
+        with pytest.raises(Failure, match="locked") as caught:
+            await ledger.refresh(1)
+        assert caught.value.transient
+        asyncio.get_running_loop().call_later(0.1, other.execute, "ROLLBACK")
+        await ledger.refresh(60)
+    assert held(ledger) == {LAUNCH}
+
+
+def sample(file, version):
     file.parent.mkdir()
     with contextlib.closing(sqlite3.connect(file)) as connection:
-        connection.executescript((Path(__file__).parent / "version-1.sql").read_text())
-    book = (await process()).book(Account("https://ec2.example/", "/keys/a", "/keys/s"))
-    member, spot = book.launch("job-1"), book.launch("job-2", spot=True)
-    assert (member.call_token, member.index, member.in_doubt) == ("batch-1", 3, True)
+        connection.executescript((Path(__file__).parent / f"version-{version}.sql").read_text())
+
+
+def version_of(file):
+    with contextlib.closing(sqlite3.connect(file)) as connection:
+        return connection.execute("PRAGMA user_version").fetchone()[0]
+
+
+async def test_format_1_opens_whole_and_is_marked_newer_only_when_written(process, file):
+    sample(file, 1)
+    await process()
+    assert version_of(file) == 1
+    await process(STOP)
+    assert version_of(file) == 2
+    records = (await process()).records(Account("https://ec2.example/", "/keys/a", "/keys/s"))
+    member, spot = records.launch("job-1"), records.launch("job-2", spot=True)
+    assert (member.call_token, member.index, member.until) == ("batch-1", 3, 1300)
+    assert (member.state, spot.state) == (LaunchState.IN_DOUBT, LaunchState.LIVE)
     assert (spot.request, spot.instance, spot.generation) == ("sir-1", "i-2", 1)
-    assert book.stop("i-2").owed
-    assert book.key_pair("key 1").ended is None
+    assert spot.ec2_state == "running"
+    assert records.stop("i-2").state is StopState.PENDING
+    assert records.key_pair("key 1").state is KeyPairState.CREATING
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags", "state"),
+    [
+        ("launch", {"ended": 5}, LaunchState.ABSENT),
+        ("launch", {"ended": 5, "doubt_until": 4}, LaunchState.GIVEN_UP),
+        ("launch", {"request": "sir-1"}, LaunchState.REQUESTED),
+        ("launch", {"instance": "i-1", "unheard": True}, LaunchState.FOUND),
+        ("launch", {"instance": "i-1", "unheard": True, "ended": 5}, LaunchState.FOUND_ENDED),
+        ("launch", {"instance": "i-1", "state": "running", "ended": 5}, LaunchState.VANISHED),
+        ("launch", {"instance": "i-1", "state": "terminated", "ended": 5}, LaunchState.ENDED),
+        ("stop", {"refused": True}, StopState.REFUSED),
+        ("stop", {"called_off": True, "ended": 5}, StopState.CALLED_OFF),
+        ("stop", {"ended": 5}, StopState.CONFIRMED),
+        ("stop", {"ended": 5, "shown": True}, StopState.LISTED),
+        ("stop", {"ended": 5, "shown": True, "told": True}, StopState.REPORTED),
+        ("key pair", {"ended": 5}, KeyPairState.SAVED),
+    ],
+)
+def test_the_flags_of_format_1_become_states(kind, flags, state):
+    names = {"token": "t", "call_token": "t", "launcher": "hand", "id": "i-1", "key": "k"}
+    assert formats.read(kind, names | {"began": 1} | flags).state is state

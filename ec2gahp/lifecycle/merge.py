@@ -1,22 +1,22 @@
 """A listing, joined with what we know. Pure: no clock, no I/O, and no argument is changed.
 
 The grid manager completes a job whose instance one listing omits, and so leaks the instance.
-The rules' numbers are those of docs/grid-manager.md.
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic, TypeVar
 
-from ec2gahp.ledger.records import GOING, Launch, Record, Stop
-from ec2gahp.model import CONSISTENCY_WINDOW, Instance, SpotRequest
+from ec2gahp.ledger.records import Launch, Record, Stop
+from ec2gahp.ledger.states import Event, StopState
+from ec2gahp.model import CONSISTENCY_WINDOW, GOING, Instance, SpotRequest
 
 Row = TypeVar("Row", Instance, SpotRequest)
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class Snapshot:
     """One account's records, as they stood when the listing arrived."""
 
     records: Iterable[Record]
@@ -31,7 +31,8 @@ class Knowledge:
 
     @cached_property
     def stops(self) -> dict[str, Stop]:
-        return {r.id: r for r in self.records if isinstance(r, Stop) and not r.called_off}
+        stops = (record for record in self.records if isinstance(record, Stop))
+        return {stop.id: stop for stop in stops if stop.state is not StopState.CALLED_OFF}
 
 
 @dataclass
@@ -45,14 +46,14 @@ class Memory(Generic[Row]):
 @dataclass
 class Merged(Generic[Row]):
     rows: dict[str, Row]
+    asked: float
     memory: Memory[Row] = field(default_factory=Memory)
     changes: list[tuple[Record | None, Record]] = field(default_factory=list)  # before, after
-    # The promises that are still open (rule 5).
     stopping: list[str] = field(default_factory=list)  # ids whose end is not certain yet
-    doubted: list[str] = field(default_factory=list)  # tokens of launches that may turn up
+    in_doubt: list[str] = field(default_factory=list)  # tokens of launches that may turn up
 
     def change(self, before: Record | None, after: Record) -> None:
-        if after != before:
+        if after is not before:
             self.changes.append((before, after))
 
 
@@ -79,11 +80,10 @@ def find_request(launch: Launch, rows: Iterable[SpotRequest]) -> SpotRequest | N
 
 def missed(launch: Launch, asked: float, now: float) -> Launch:
     """A launch in doubt, after a look that did not find it."""
-    assert launch.doubt_until is not None
-    if asked >= launch.doubt_until:
-        return replace(launch, ended=now)
+    if asked >= launch.until:
+        return launch.after(Event.GIVE_UP)
     # A process that was killed could only write down how long it might go on trying.
-    return replace(launch, doubt_until=min(launch.doubt_until, now + CONSISTENCY_WINDOW))
+    return launch.after(Event.UNANSWERED, until=min(launch.until, now + CONSISTENCY_WINDOW))
 
 
 def with_own_tokens(
@@ -98,21 +98,16 @@ def with_own_tokens(
 
 
 def merge_instances(
-    shown: Mapping[str, Instance], known: Knowledge, memory: Memory[Instance]
+    shown: Mapping[str, Instance], known: Snapshot, memory: Memory[Instance]
 ) -> Merged[Instance]:
-    lost = [x for x in known.launches if not x.spot and not x.found and x.doubt_until is not None]
-    claimed = {x.instance for x in known.launches} if lost else ()
-    found = find_instances(lost, (row for row in shown.values() if row.id not in claimed))
-    launches = [
-        replace(x, instance=found[x.name].id, unheard=True) if x.name in found else x
-        for x in known.launches
-    ]
-    merged = Merged(with_own_tokens(shown, launches))
+    launches = _with_found_instances(known.launches, shown)
+    merged = Merged(with_own_tokens(shown, launches), known.asked)
     expected = dict(memory.live)
     for launch in launches:
-        if launch.instance and launch.ended is None and launch.instance not in expected:
+        if launch.instance and launch.is_open and launch.instance not in expected:
             token = None if launch.spot else launch.token
-            expected[launch.instance] = Instance(launch.instance, launch.state, token, launch.key)
+            row = Instance(launch.instance, launch.ec2_state, token, launch.key)
+            expected[row.id] = row
     for stop in known.stops.values():
         if not stop.spot:
             _apply_stop(stop, known, expected, merged)
@@ -120,31 +115,43 @@ def merge_instances(
     merged.memory.live = {row.id: row for row in merged.rows.values() if row.state not in GOING}
     for before, launch in zip(known.launches, launches, strict=True):
         if launch.instance:
-            merged.change(before, _as_listed(launch, merged.rows.get(launch.instance), known.now))
+            merged.change(before, _as_listed(launch, merged.rows.get(launch.instance)))
         elif not launch.spot:
             _weigh_doubt(launch, known, merged)
     return merged
 
 
+def _with_found_instances(launches: list[Launch], shown: Mapping[str, Instance]) -> list[Launch]:
+    lost = [launch for launch in launches if not launch.spot and launch.may_turn_up]
+    claimed = {launch.instance for launch in launches} if lost else ()
+    found = find_instances(lost, (row for row in shown.values() if row.id not in claimed))
+    return [
+        launch.after(Event.SEEN_LIVE, instance=row.id)
+        if (row := found.get(launch.name))
+        else launch
+        for launch in launches
+    ]
+
+
 def _apply_stop(
-    stop: Stop, known: Knowledge, expected: dict[str, Instance], merged: Merged[Instance]
+    stop: Stop, known: Snapshot, expected: dict[str, Instance], merged: Merged[Instance]
 ) -> None:
-    row = merged.rows.get(stop.id)
-    if not stop.owed:
-        if stop.is_fresh(known.now) or row is None:
+    row, is_fresh = merged.rows.get(stop.id), stop.is_fresh(known.now)
+    if not stop.is_open:
+        if is_fresh or row is None:
             expected.pop(stop.id, None)
-        if row and row.state not in GOING and stop.state in GOING and stop.is_fresh(known.now):
-            merged.rows[stop.id] = row._replace(state=stop.state)  # EC2's reply is the newer word
+        if row and row.state not in GOING and stop.ec2_state in GOING and is_fresh:
+            merged.rows[stop.id] = row._replace(state=stop.ec2_state)  # the reply is newer
     elif row and row.state in GOING:
-        merged.change(stop, replace(stop, state=row.state, ended=known.now))
-    elif not stop.refused:  # a refusal has to reach the job, through its next STOP
+        until = known.now + CONSISTENCY_WINDOW
+        merged.change(stop, stop.after(Event.SEEN_ENDED, ec2_state=row.state, until=until))
+    elif stop.state is StopState.PENDING:  # a refusal has to reach the job, through its next STOP
         merged.stopping.append(stop.id)
 
 
 def _add_omitted(
-    expected: Mapping[str, Row], known: Knowledge, memory: Memory[Row], merged: Merged[Row]
+    expected: Mapping[str, Row], known: Snapshot, memory: Memory[Row], merged: Merged[Row]
 ) -> None:
-    """Rule 4."""
     for name, row in expected.items():
         if name not in merged.rows:
             since = memory.missed_since.get(name, known.now)
@@ -153,78 +160,81 @@ def _add_omitted(
                 merged.memory.missed_since[name] = since
 
 
-def _as_listed(launch: Launch, row: Instance | None, now: float) -> Launch:
-    state = row.state if row else launch.state
-    ended = (launch.ended or now) if row is None or state in GOING else None
-    if (state, ended) == (launch.state, launch.ended):
-        return launch
-    return replace(launch, state=state, ended=ended)
+def _as_listed(launch: Launch, row: Instance | None) -> Launch:
+    if row is None:
+        return launch.after(Event.NOT_SEEN)
+    event = Event.SEEN_ENDED if row.state in GOING else Event.SEEN_LIVE
+    return launch.after(event, ec2_state=row.state)
 
 
-def _weigh_doubt(launch: Launch, known: Knowledge, merged: Merged[Row]) -> None:
+def _weigh_doubt(launch: Launch, known: Snapshot, merged: Merged[Row]) -> None:
     if launch.in_doubt and launch.launcher == known.launcher and launch.name not in known.under_way:
         after = missed(launch, known.asked, known.now)
         merged.change(launch, after)
         if after.in_doubt:
-            merged.doubted.append(launch.token)
+            merged.in_doubt.append(launch.token)
 
 
 def merge_spot_requests(
-    shown: Mapping[str, SpotRequest], known: Knowledge, memory: Memory[SpotRequest]
+    shown: Mapping[str, SpotRequest], known: Snapshot, memory: Memory[SpotRequest]
 ) -> Merged[SpotRequest]:
-    merged = Merged(dict(shown))
-    launches = {x.name: x for x in known.launches if x.spot}
+    merged = Merged(dict(shown), known.asked)
+    launches = [launch for launch in known.launches if launch.spot]
     expected = dict(memory.live)
-    for launch in launches.values():
-        if launch.request and launch.ended is None and launch.request not in expected:
+    for launch in launches:
+        if launch.request and launch.is_open and launch.request not in expected:
             state = "active" if launch.instance else "open"
-            expected[launch.request] = SpotRequest(
-                launch.request, state, launch.token, launch.instance
-            )
+            row = SpotRequest(launch.request, state, launch.token, launch.instance)
+            expected[row.id] = row
     for stop in known.stops.values():
         if stop.spot:
             _apply_cancellation(stop, known, expected, merged)
     _add_omitted(expected, known, memory, merged)
     merged.memory.live = {row.id: row for row in merged.rows.values() if not row.ended}
     unclaimed = [row for row in shown.values() if row.id not in known.stops]
-    for launch in launches.values():
+    for launch in launches:
         if launch.request:
-            merged.change(launch, _as_requested(launch, merged.rows.get(launch.request), known.now))
-        elif launch.doubt_until is not None and (row := find_request(launch, unclaimed)):
-            merged.change(launch, _as_requested(replace(launch, request=row.id), row, known.now))
+            merged.change(launch, _as_requested(launch, merged.rows.get(launch.request)))
+        elif launch.may_turn_up and (found := find_request(launch, unclaimed)):
+            merged.change(launch, _as_requested(launch, found))
         else:
             _weigh_doubt(launch, known, merged)
     return merged
 
 
 def _apply_cancellation(
-    stop: Stop, known: Knowledge, expected: dict[str, SpotRequest], merged: Merged[SpotRequest]
+    stop: Stop, known: Snapshot, expected: dict[str, SpotRequest], merged: Merged[SpotRequest]
 ) -> None:
-    row = merged.rows.get(stop.id)
-    if stop.owed and not (row and row.ended):
-        if not (stop.refused or (row and row.instance)):  # a fulfilled one can launch no more
+    row, is_fresh = merged.rows.get(stop.id), stop.is_fresh(known.now)
+    if stop.is_open and not (row and row.ended):
+        # A fulfilled request can launch no more.
+        if stop.state is StopState.PENDING and not (row and row.instance):
             merged.stopping.append(stop.id)
         return
     last = row or expected.get(stop.id) or SpotRequest(stop.id, "open")
     expected.pop(stop.id, None)
     # Cancelling leaves an instance running, and only EC2's later view says whether there is one.
-    forgotten = row is None and stop.state is None
+    forgotten = row is None and stop.ec2_state is None
     if last.ended or last.instance or forgotten:
-        merged.change(stop, replace(stop, shown=True, ended=stop.ended or known.now))
-    elif not stop.shown and stop.is_fresh(known.now):
+        until = known.now + CONSISTENCY_WINDOW if stop.is_open else stop.until
+        merged.change(stop, stop.after(Event.SEEN_ENDED, until=until))
+    elif stop.state is StopState.CONFIRMED and is_fresh:
         merged.stopping.append(stop.id)
-    if not last.ended and (row or stop.is_fresh(known.now) or not stop.told):
+    is_reported = stop.state is StopState.REPORTED
+    if not last.ended and (row or is_fresh or not is_reported):
         last = merged.rows[stop.id] = last._replace(state="cancelled")
-    if stop.told and last.instance and stop.id in merged.rows:
+    if is_reported and last.instance and stop.id in merged.rows:
         # Its job has moved on, so the instance is ours to end, and no job's to adopt.
         merged.rows[stop.id] = last._replace(instance=None)
         if last.instance not in known.stops:
             merged.change(None, Stop(id=last.instance, began=known.now))
 
 
-def _as_requested(launch: Launch, row: SpotRequest | None, now: float) -> Launch:
+def _as_requested(launch: Launch, row: SpotRequest | None) -> Launch:
     if launch.instance:  # from here on, the instance's listings tell its story
         return launch
-    if row and row.instance:
-        return replace(launch, instance=row.instance, ended=None)
-    return replace(launch, ended=(launch.ended or now) if row is None or row.ended else None)
+    if row is None:
+        return launch.after(Event.NOT_SEEN)
+    if row.instance:
+        return launch.after(Event.SEEN_FULFILLED, request=row.id, instance=row.instance)
+    return launch.after(Event.ENDED if row.ended else Event.SEEN_OPEN, request=row.id)

@@ -1,11 +1,10 @@
-"""The two commands that end things. `stopper` does the work."""
+"""The two commands that end things."""
 
 import asyncio
 from dataclasses import dataclass
 
-from ec2gahp.commands import stopper
-from ec2gahp.commands.base import Command, Result
-from ec2gahp.commands.context import Context
+from ec2gahp.commands.base import Command, Context, Result
+from ec2gahp.lifecycle import stops
 from ec2gahp.wire.fields import Shape, wire
 
 
@@ -17,10 +16,13 @@ class StopInstances(Command):
 
     instances: tuple[str, ...] = wire("the instances' ids", Shape.REST)
 
+    def job_token(self, context: Context) -> str | None:
+        return context.token_of(self.instances[0]) if len(self.instances) == 1 else None
+
     async def run(self, context: Context) -> Result:
-        await context.services.ledger.sync()
-        stops = [stopper.stop(context, name, spot=False) for name in dict.fromkeys(self.instances)]
-        for outcome in await asyncio.gather(*stops, return_exceptions=True):
+        await stops.prepare(context)
+        each = (context.policy.stop(context, x, spot=False) for x in dict.fromkeys(self.instances))
+        for outcome in await asyncio.gather(*each, return_exceptions=True):
             if outcome:
                 raise outcome
         return []
@@ -34,8 +36,10 @@ class StopSpot(Command):
 
     request: str = wire("the spot request's id")
 
+    def job_token(self, context: Context) -> str | None:
+        return context.token_of(self.request)
+
     async def run(self, context: Context) -> Result:
-        await context.services.ledger.sync()
-        await stopper.stop(context, self.request, spot=True)
-        await context.services.ledger.sync()  # the next request's generation depends on it
+        await stops.prepare(context)
+        await context.policy.stop(context, self.request, spot=True)
         return []

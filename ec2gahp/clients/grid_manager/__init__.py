@@ -1,0 +1,99 @@
+"""HTCondor's grid manager. docs/grid-manager.md has the reactions that these answers allow for."""
+
+from collections.abc import Iterable, Sequence
+from math import inf
+
+from ec2gahp.aws.gateway import CONFIRMATIONS
+from ec2gahp.clients.grid_manager import early_answers, rows
+from ec2gahp.clients.grid_manager.withholding import Withholding
+from ec2gahp.clients.plain import Policy
+from ec2gahp.failures import Failure
+from ec2gahp.lifecycle import stops
+from ec2gahp.lifecycle.context import Context, Launcher, Services
+from ec2gahp.lifecycle.merge import Merged
+from ec2gahp.model import Instance, SpotRequest
+from ec2gahp.settings import Settings
+
+# It never repeats a STOP that failed after condor_hold, so only EC2 itself may refuse one.
+_STOPS: dict[str, float] = {"foreign_seconds": inf}
+_LIMITS: dict[str, dict[str, float]] = {
+    "EC2_VM_START": {"fault_seconds": 60},  # then it frees its place among the pending requests
+    "EC2_VM_START_SPOT": {"waits_for_capacity": True},  # it has no "later": any failure holds
+    "EC2_VM_STOP": _STOPS,
+    "EC2_VM_STOP_SPOT": _STOPS,
+}
+
+
+class GridManagerPolicy(Policy):
+    CONFIRMATIONS = CONFIRMATIONS
+
+    def __init__(self, services: Services) -> None:
+        super().__init__(services)
+        self._withholding = Withholding()
+
+    @staticmethod
+    def launcher(settings: Settings) -> Launcher:
+        return Launcher(settings.schedd, has_own_names=True)
+
+    async def start(self) -> None:
+        await self.services.ledger.sync()
+        for account in list(self.services.ledger.accounts):
+            _resume(self.services.context(account))
+
+    def limits(self, command: str) -> dict[str, float]:
+        return _LIMITS.get(command, {})
+
+    def report(
+        self, command: str, failure: Failure, context: Context, token: str | None
+    ) -> Failure | None:
+        if command == "EC2_VM_SERVER_TYPE":
+            return _failed_ping(failure)
+        if command == "EC2_VM_START" and failure.transient:
+            return failure.replace(code=_code_for_later(failure, context, token))
+        return failure
+
+    def _is_real(self, context: Context, resource: str) -> bool:
+        return True
+
+    async def stop(self, context: Context, resource: str, spot: bool) -> None:
+        await early_answers.stop(context, resource, spot)
+
+    async def instances(self, context: Context, merged: Merged[Instance]) -> Iterable[Instance]:
+        _resume(context)
+        self._withholding.check(context, "instances", merged)
+        return rows.instances(context, merged)
+
+    async def spot_requests(
+        self, context: Context, merged: Merged[SpotRequest]
+    ) -> Iterable[SpotRequest]:
+        _resume(context)
+        self._withholding.check(context, "spot requests", merged)
+        rows.show_cancellations(context, merged)
+        return await super().spot_requests(context, merged)
+
+    def instance_fields(self, row: Instance) -> Sequence[str | None]:
+        return rows.instance_fields(row)
+
+    def spot_fields(self, row: SpotRequest) -> Sequence[str | None]:
+        return rows.spot_fields(row)
+
+
+def _resume(context: Context) -> None:
+    stops.resume(context.using(context.caller.with_limits(**_STOPS)))
+
+
+def _failed_ping(failure: Failure) -> Failure | None:
+    if failure.transient:
+        return None  # only a bare failure marks the resource down, so that its jobs wait
+    # Without this mark the resource's jobs would sit idle, and nobody would learn why.
+    return failure if "(401)" in failure.code else failure.replace(code=f"{failure.code} (401)")
+
+
+def _code_for_later(failure: Failure, context: Context, token: str | None) -> str:
+    """Both mean "ask again". The second frees the job's submit slot, after which a removal may
+    send no STOP; so it is only for launches that surely did not happen."""
+    if record := context.records.launch(token or ""):
+        may_exist = record.in_doubt or record.found
+    else:
+        may_exist = failure.in_doubt or not context.services.ledger.is_read
+    return "NEED_CHECK_VM_START" if may_exist else "InstanceLimitExceeded"

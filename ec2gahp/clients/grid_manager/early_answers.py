@@ -1,0 +1,63 @@
+"""A STOP that is merely slow is made pending, and answered as a success.
+
+The grid manager never repeats a STOP that failed after `condor_hold`.
+"""
+
+import asyncio
+
+from ec2gahp.failures import Failure
+from ec2gahp.ledger.states import StopState
+from ec2gahp.lifecycle import stops
+from ec2gahp.lifecycle.context import Context
+
+ACKNOWLEDGE_AFTER = 4.0
+_LONGEST_CONFIRMATION = 20.0
+
+
+async def stop(context: Context, resource: str, spot: bool) -> None:
+    attempt = asyncio.create_task(stops.end(context, resource, spot))
+    try:
+        if await _acknowledge(context, resource, spot, attempt):
+            stops.keep_trying(context, resource, attempt)
+            return
+        failure = await attempt
+    except asyncio.CancelledError:
+        attempt.cancel()
+        raise
+    if failure:
+        stops.call_off(context, resource)  # on release, the job expects to find its instance
+    # For a spot request that is gone, the grid manager has no reaction but a hold.
+    if failure and not (spot and stops.is_gone(failure)):
+        raise failure
+
+
+async def _acknowledge(context: Context, resource: str, spot: bool, attempt: stops.Attempt) -> bool:
+    """True once the stop is pending, on disk; False if its real outcome is there to be told."""
+    began = context.now()
+    await _wait_for_verdict(context, resource, attempt)
+    while not attempt.done() or _is_transient(attempt.result()):
+        if await stops.make_pending(context, resource, spot, began):
+            return not attempt.done() or _is_transient(attempt.result())
+        if attempt.done():
+            break
+        await asyncio.wait([attempt], timeout=ACKNOWLEDGE_AFTER)
+    return False
+
+
+async def _wait_for_verdict(context: Context, resource: str, attempt: stops.Attempt) -> None:
+    caller, remaining = context.caller, context.caller.budget.remaining
+    latest = context.now() + min(_LONGEST_CONFIRMATION, remaining)
+    await asyncio.wait([attempt], timeout=min(ACKNOWLEDGE_AFTER, remaining / 2))
+    # Bad keys must hold the job, so their confirmation is waited for.
+    while not attempt.done() and context.services.gateway.suspects_keys(caller.account):
+        if context.now() >= latest:
+            break
+        await asyncio.wait([attempt], timeout=1)
+    # So must a refusal, however slowly EC2 repeats it.
+    record = context.records.stop(resource, even_called_off=True)
+    if record and record.state in (StopState.REFUSED, StopState.CALLED_OFF):
+        await asyncio.wait([attempt])
+
+
+def _is_transient(failure: Failure | None) -> bool:
+    return failure is not None and failure.transient

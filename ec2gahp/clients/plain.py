@@ -1,0 +1,65 @@
+"""A person or a script, who hears the plain outcome. The other policies start from this one."""
+
+from collections.abc import Iterable, Sequence
+
+from ec2gahp.aws.retry import Awaits
+from ec2gahp.failures import Cause, Failure
+from ec2gahp.lifecycle import listings, stops
+from ec2gahp.lifecycle.context import Context, Launcher, Services
+from ec2gahp.lifecycle.merge import Merged
+from ec2gahp.model import CONSISTENCY_WINDOW, Instance, Peer, SpotRequest
+from ec2gahp.settings import Settings
+
+_UNKNOWN_RESOURCE_SECONDS = 5.0
+
+
+class Policy:
+    CONFIRMATIONS = 3  # of a 401: somebody is waiting at a terminal, and no job will be held
+
+    def __init__(self, services: Services) -> None:
+        self.services = services
+
+    @staticmethod
+    def launcher(settings: Settings) -> Launcher:
+        return Launcher(Peer.PERSON.value)
+
+    async def start(self) -> None:
+        """Before the first request."""
+
+    def limits(self, command: str) -> dict[str, float]:
+        """How a command's retry budget differs from the usual."""
+        return {}
+
+    def report(
+        self, command: str, failure: Failure, context: Context, token: str | None
+    ) -> Failure | None:
+        """The failure as the client should hear it; None for a bare `id 1`."""
+        return failure
+
+    def not_ready_yet(self, context: Context, resource: str) -> Awaits:
+        """What a call about a new resource waits out. A mistyped id has to fail soon."""
+        is_real = self._is_real(context, resource)
+        seconds = CONSISTENCY_WINDOW if is_real else _UNKNOWN_RESOURCE_SECONDS
+        return dict.fromkeys((Cause.NOT_FOUND, Cause.NOT_READY), seconds)
+
+    def _is_real(self, context: Context, resource: str) -> bool:
+        return context.believes_live(resource)
+
+    async def stop(self, context: Context, resource: str, spot: bool) -> None:
+        if failure := await stops.end(context, resource, spot):
+            raise failure
+
+    async def instances(self, context: Context, merged: Merged[Instance]) -> Iterable[Instance]:
+        return merged.rows.values()
+
+    async def spot_requests(
+        self, context: Context, merged: Merged[SpotRequest]
+    ) -> Iterable[SpotRequest]:
+        await listings.expect_instances(context, merged.rows.values())
+        return merged.rows.values()
+
+    def instance_fields(self, row: Instance) -> Sequence[str | None]:
+        return row[:8]
+
+    def spot_fields(self, row: SpotRequest) -> Sequence[str | None]:
+        return row

@@ -1,0 +1,100 @@
+"""One account's records, as they stand in memory."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any, TypeVar
+
+from ec2gahp.ledger import store
+from ec2gahp.ledger.records import (
+    KeyPair,
+    Launch,
+    Record,
+    Stop,
+    key_pair_name,
+    launch_name,
+    stop_name,
+)
+from ec2gahp.ledger.states import Event, StopState
+from ec2gahp.ledger.store import Key
+from ec2gahp.model import Account
+from ec2gahp.runtime import Runtime
+
+R = TypeVar("R", bound=Record)
+
+
+class Records:
+    def __init__(self, account: Account) -> None:
+        self.account = account
+        self.by_name: dict[str, Record] = {}
+        self._launch_names: dict[str, str] = {}  # by the id of an instance or a spot request
+
+    def launch(self, token: str, spot: bool = False) -> Launch | None:
+        return self._get(launch_name(token, spot), Launch)
+
+    def launch_of(self, resource: str) -> Launch | None:
+        return self._get(self._launch_names.get(resource, ""), Launch)
+
+    def stop(self, resource: str, even_called_off: bool = False) -> Stop | None:
+        stop = self._get(stop_name(resource), Stop)
+        return (
+            stop if stop and (even_called_off or stop.state is not StopState.CALLED_OFF) else None
+        )
+
+    def key_pair(self, key: str) -> KeyPair | None:
+        return self._get(key_pair_name(key), KeyPair)
+
+    def all(self, kind: type[R]) -> list[R]:
+        return [record for record in self.by_name.values() if isinstance(record, kind)]
+
+    def learn(self, record: Record) -> None:
+        self.forget(record.name)
+        self.by_name[record.name] = record
+        self._launch_names |= dict.fromkeys(_resources(record), record.name)
+
+    def forget(self, name: str) -> None:
+        for resource in _resources(self.by_name.pop(name, None)):
+            self._launch_names.pop(resource, None)
+
+    def _get(self, name: str, kind: type[R]) -> R | None:
+        record = self.by_name.get(name)
+        return record if isinstance(record, kind) else None
+
+
+class WritableRecords(Records):
+    """Only `lifecycle` calls these methods."""
+
+    def __init__(
+        self, account: Account, now: Callable[[], float], changed: Callable[[Key], None]
+    ) -> None:
+        super().__init__(account)
+        self._now = now
+        self._changed = changed
+
+    def note(self, record: R, event: Event, **facts: Any) -> R:
+        """Apply an event to a record, new or known. It is committed soon."""
+        return self.put(record.after(event, **facts))
+
+    def put(self, record: R) -> R:
+        if record is not self.by_name.get(record.name):
+            self.learn(record := replace(record, changed=self._now()))
+            self._changed((self.account, record.name))
+        return record
+
+    def latest(self, record: R) -> R:
+        """Its present version: a listing or another process may have changed it."""
+        return self._get(record.name, type(record)) or record
+
+
+def read_only(path: str, runtime: Runtime) -> list[Records] | None:
+    """Blocks. Each account's records, or None if there is no ledger yet. Raises Unavailable."""
+    if (stored := store.read_only(path, runtime)) is None:
+        return None
+    accounts: dict[Account, Records] = {}
+    for (account, _), record in stored.items():
+        accounts.setdefault(account, Records(account)).learn(record)
+    return list(accounts.values())
+
+
+def _resources(record: Record | None) -> Iterator[str]:
+    if isinstance(record, Launch):
+        yield from filter(None, (record.instance, record.request))

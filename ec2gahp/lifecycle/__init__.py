@@ -1,0 +1,1 @@
+"""Launches, stops and key pairs, each exactly once. Only this package writes the ledger."""
