@@ -26,6 +26,13 @@ Things that happen in a cloud:
     box.require_keys(access, secret, token=None)        # verify signatures from now on
     box.script_function(name, reply, error=False)       # see box.invocations
 
+Temporary keys, which are always verified, and refused once they have expired:
+
+    box.sts.lifetime = 20       # seconds, for all that STS and SSO issue from now on
+    box.sts.issue(seconds)      # as `aws sts` prints them; box.sts.expire() ends all at once
+    box.sts.log_in(seconds)     # as `aws sso login` caches it; box.sts.log_out()
+    box.sts.identity(call)      # the ARN of whoever signed
+
 With `client_certificates=True`, TLS demands the pair `box.client_cert_file` and
 `box.client_key_file`. Sandboxes that are open at once in one process share what moto keeps.
 """

@@ -41,6 +41,7 @@ class Sandbox:
         self._clients: dict[str, Any] = {}
         self._listener: Listener | None = None
         self.calls: list[Call] = self._front.calls
+        self.sts = self._front.sts
         self.invocations: list[Invocation] = self._front.functions.invocations
 
     def __enter__(self) -> Self:

@@ -14,6 +14,7 @@ from ec2gahp.sandbox.objects import Objects
 from ec2gahp.sandbox.queues import Queues
 from ec2gahp.sandbox.routing import identify
 from ec2gahp.sandbox.signatures import Keys, bad_keys, check_keys, check_time
+from ec2gahp.sandbox.sts import SERVICES, Sts
 
 _DISRUPTIONS = BEFORE.keys() | AFTER.keys()
 _FOREIGN_PAGE = b"<html><head><title>Welcome</title></head><body>Please sign in.</body></html>"
@@ -27,6 +28,7 @@ class Front:
     def __init__(self, cloud: Cloud, backend: Backend, faults: Faults, *, keep_calls: bool) -> None:
         self.calls: list[Call] = []
         self.keys: dict[str, Keys] = {}
+        self.sts = Sts()
         self.functions = Functions(backend)
         self._faults = faults
         self._keep_calls = keep_calls
@@ -38,6 +40,7 @@ class Front:
             "cloudformation": Stacks(backend).answer,
             "events": lambda call, _: backend.forward(call),
             "iam": lambda call, _: backend.forward(call),
+            **dict.fromkeys(SERVICES, self.sts.answer),
         }
 
     def answer(self, call: Call) -> tuple[Reply | None, Fault | None]:
@@ -87,9 +90,9 @@ class Front:
 
     def _checked(self, call: Call, offset: float) -> Reply:
         try:
-            check_time(call, time.time() + offset, check_skew=bool(offset or self.keys))
-            if self.keys:
-                check_keys(call, self.keys)
+            call.time = time.time() + offset
+            check_time(call, check_skew=bool(offset or self.keys))
+            check_keys(call, self.keys, self.sts.issued)
             return self._serve(call, self._faults)
         except Refusal as refusal:
             return refusal.reply(call)

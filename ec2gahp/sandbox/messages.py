@@ -28,6 +28,7 @@ class Call:
     params: dict[str, Any] = field(default_factory=dict)
     status: int | None = None
     fault: str | None = None
+    time: float = 0  # by the service's clock, which a fault may have moved
     request_id: str = field(default_factory=lambda: str(uuid.uuid4()))
 
     def content(self) -> bytes:
@@ -40,7 +41,7 @@ class Call:
 
     @property
     def speaks_json(self) -> bool:
-        return self.service == "lambda" or "X-Amz-Target" in self.headers
+        return self.service in ("lambda", "sso", "sso-oidc") or "X-Amz-Target" in self.headers
 
 
 @dataclass

@@ -11,6 +11,11 @@ MAX_DOCUMENT = 16 << 20  # of any body but an object's
 
 _TARGETS = {"AmazonSQS": "sqs", "AWSEvents": "events"}
 _VERSIONS = {"2012-11-05": "sqs", "2010-05-15": "cloudformation", "2010-05-08": "iam"}
+_VERSIONS |= {"2011-06-15": "sts"}
+_SIGN_ON = {
+    "/federation/credentials": ("sso", "GetRoleCredentials"),
+    "/token": ("sso-oidc", "CreateToken"),
+}
 _FUNCTION_PATH = re.compile(r"/2015-03-31/functions/?([^/]*)(/.*)?")
 _FUNCTION_ACTIONS = {
     ("POST", False, ""): "CreateFunction",
@@ -47,6 +52,10 @@ def identify(call: Call) -> None:
     """Fill in the call's service, action and parameters."""
     call.params = dict(parse_qsl(urlsplit(call.target).query, keep_blank_values=True))
     signature = signature_of(call)
+    if not signature and (path := urlsplit(call.target).path) in _SIGN_ON:
+        call.service, call.action = _SIGN_ON[path]
+        call.params |= _json_object(call)
+        return
     call.service = signature.service if signature else _unsigned_service(call)
     if call.service == "s3":
         _identify_s3(call)

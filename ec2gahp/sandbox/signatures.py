@@ -2,7 +2,9 @@
 
 import hashlib
 import hmac
+import math
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from urllib.parse import parse_qsl, quote
@@ -10,19 +12,29 @@ from urllib.parse import parse_qsl, quote
 from ec2gahp.sandbox.messages import Call, Refusal
 
 MAX_SKEW = 300
+_URL_SKEW = 900  # how far ahead a presigned URL may be dated, and how long one lasts outside S3
+_LONGEST_URL = 7 * 24 * 3600
 
+_UNSIGNED = ("AssumeRoleWithWebIdentity", "GetRoleCredentials", "CreateToken")
 _FIELD = re.compile(r"(Credential|SignedHeaders|Signature)=([^,\s]+)")
 _BAD_KEYS = {
     "ec2": ("AuthFailure", "AWS was not able to validate the provided access credentials", 401),
     "s3": ("SignatureDoesNotMatch", "The request signature does not match.", 403),
 }
 _BAD_KEYS_ELSEWHERE = ("InvalidClientTokenId", "The security token is invalid.", 403)
+_EXPIRED_KEYS = {
+    "ec2": ("RequestExpired", "Request has expired.", 400),  # as for a wrong clock
+    "s3": ("ExpiredToken", "The provided token has expired.", 400),
+}
+_EXPIRED_KEYS_ELSEWHERE = ("ExpiredToken", "The security token in the request is expired", 403)
 
 
 @dataclass(frozen=True)
 class Keys:
     secret: str = field(repr=False)
     token: str | None = field(repr=False)
+    expires: float = math.inf
+    identity: str = ""
 
 
 @dataclass(frozen=True)
@@ -64,35 +76,57 @@ def bad_keys(call: Call) -> Refusal:
     return Refusal(*_BAD_KEYS.get(call.service, _BAD_KEYS_ELSEWHERE))
 
 
-def check_keys(call: Call, known: dict[str, Keys]) -> None:
+def check_keys(call: Call, required: Mapping[str, Keys], issued: Mapping[str, Keys]) -> None:
+    """Keys that STS issued are always checked, others only if some are required."""
     if call.action == "PostObject":  # of its form, only the policy is checked
         return
     signature = signature_of(call)
-    keys = known.get(signature.access_key) if signature else None
+    if not signature and call.action in _UNSIGNED:
+        return
+    name = signature.access_key if signature else ""
+    keys = issued.get(name) or required.get(name)
+    if not keys and not required:
+        return
     if not signature or not keys or signature.token != keys.token:
         raise bad_keys(call)
     if signature.digest != _digest(call, signature, keys.secret):
         raise bad_keys(call)
+    if call.time >= keys.expires:
+        raise Refusal(*_EXPIRED_KEYS.get(call.service, _EXPIRED_KEYS_ELSEWHERE))
 
 
-def check_time(call: Call, now: float, *, check_skew: bool) -> None:
+def check_time(call: Call, *, check_skew: bool) -> None:
     signature = signature_of(call)
     if not signature or not (check_skew or signature.lifetime):
         return
     try:
         signed = datetime.strptime(signature.timestamp, "%Y%m%dT%H%M%SZ").replace(tzinfo=UTC)
-        lifetime = int(signature.lifetime or MAX_SKEW)
+        lifetime = int(signature.lifetime or 0)
     except ValueError:
         raise bad_keys(call) from None
-    age = now - signed.timestamp()
-    if -MAX_SKEW <= age <= lifetime:
-        return
-    if call.service == "s3":
-        code = "AccessDenied" if signature.lifetime else "RequestTimeTooSkewed"
-        raise Refusal(code, "Request has expired", 403)
-    if call.service == "ec2" and age < 0:  # EC2 does not say that the clock is to blame
-        raise bad_keys(call)
-    raise Refusal("RequestExpired", "Request has expired.")
+    age = call.time - signed.timestamp()
+    if signature.lifetime:
+        _check_url(call, age, lifetime)
+    elif abs(age) > MAX_SKEW:
+        if call.service == "s3":
+            raise Refusal("RequestTimeTooSkewed", "Request has expired", 403)
+        if call.service == "ec2" and age < 0:  # EC2 does not say that the clock is to blame
+            raise bad_keys(call)
+        raise Refusal("RequestExpired", "Request has expired.")
+
+
+def _check_url(call: Call, age: float, lifetime: int) -> None:
+    """Only S3 heeds X-Amz-Expires."""
+    if call.service != "s3":
+        if abs(age) > _URL_SKEW:
+            state = "expired" if age > 0 else "not yet current"
+            raise Refusal("SignatureDoesNotMatch", f"Signature {state}.", 403)
+    elif lifetime > _LONGEST_URL:
+        raise Refusal("AuthorizationQueryParametersError", "X-Amz-Expires must be under a week.")
+    elif age > lifetime:
+        raise Refusal("AccessDenied", "Request has expired", 403)
+    elif age < -_URL_SKEW:
+        raise Refusal("AccessDenied", "Request is not valid yet", 403)
 
 
 def _query(call: Call) -> list[tuple[str, str]]:

@@ -5,6 +5,7 @@ from urllib.parse import urlencode, urlsplit
 
 import boto3
 import pytest
+from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.exceptions import ClientError
 
@@ -35,8 +36,8 @@ def connect():
     """Make clients that meet the faults, and never retry."""
     clients = []
 
-    def connect(box, service="ec2", keys=("AKID", "secret", None), **config):
-        version = "s3v4" if service == "s3" else "v4"
+    def connect(box, service="ec2", keys=("AKID", "secret", None), signed=True, **config):
+        version = ("s3v4" if service == "s3" else "v4") if signed else UNSIGNED
         client = session().client(
             service,
             endpoint_url=box.url,
