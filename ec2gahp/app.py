@@ -20,6 +20,8 @@ from ec2gahp.aws.gateway import Gateway
 from ec2gahp.aws.transport import SdkTransport
 from ec2gahp.clients.annex import AnnexPolicy
 from ec2gahp.clients.grid_manager import GridManagerPolicy
+from ec2gahp.clients.grid_manager.job_queue import JobQueue
+from ec2gahp.clients.grid_manager.schedd import CondorSchedd
 from ec2gahp.clients.plain import Policy
 from ec2gahp.files import Files
 from ec2gahp.ledger.ledger import Ledger
@@ -31,6 +33,7 @@ from ec2gahp.recording import recorded
 from ec2gahp.recording.recorder import Tap
 from ec2gahp.recording.turns import first_turn
 from ec2gahp.runtime import Runtime
+from ec2gahp.schedd import NO_SCHEDD, Schedd
 from ec2gahp.server import Server
 from ec2gahp.settings import Settings
 from ec2gahp.stdio import Stdio
@@ -44,6 +47,7 @@ _POLICIES: dict[Peer, type[Policy]] = {
 _THREADS = 32  # so that a few stuck reads or look-ups starve nothing
 _SWITCH_SECONDS = 0.001  # a thread that parses must not keep the loop waiting
 _EXIT_STEP_SECONDS = 0.25  # for each of the ledger, the output, the transcript and the log
+_LAST_ROUND_SECONDS = 1.0  # a job that was held just now would keep its EC2Problem
 
 log = structlog.get_logger()
 
@@ -55,6 +59,7 @@ async def start_services(
     files: Files,
     transport: Transport,
     store: Store,
+    schedd: Schedd = NO_SCHEDD,
 ) -> Policy:
     """A server's parts, around an outside world that may be real, recorded or simulated."""
     kind = _POLICIES[peer]
@@ -62,7 +67,8 @@ async def start_services(
         Gateway(transport, settings, runtime, kind.CONFIRMATIONS),
         Ledger(store, runtime),
     )
-    policy = kind(Services(kind.launcher(settings), settings, runtime, files, gateway, ledger))
+    launcher = kind.launcher(settings)
+    policy = kind(Services(launcher, settings, runtime, files, gateway, ledger, schedd))
     await policy.start()
     return policy
 
@@ -121,6 +127,9 @@ async def _serve(flags: Mapping[str, str], output: int) -> NoReturn:
         async with asyncio.timeout(_EXIT_STEP_SECONDS):
             await (await starting).services.ledger.flush()
     stdio.finish(_EXIT_STEP_SECONDS)
+    if starting.done():
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(starting.result().services.schedd.close(), _LAST_ROUND_SECONDS)
     tap.close(_EXIT_STEP_SECONDS)
     sink.close(_EXIT_STEP_SECONDS)
     os._exit(0)  # what matters is on disk, and a stuck thread must not keep us
@@ -139,11 +148,15 @@ async def _start(peer: Peer, sink: Log, tap: Tap) -> Policy:
     sdk.warm_up("ec2")
     transport: Transport = sdk
     store: Store = SqliteStore(settings.state_dir, runtime)
+    schedd = NO_SCHEDD
+    if peer is Peer.GRID_MANAGER:
+        schedd = CondorSchedd(JobQueue(settings.knobs), runtime)
     if recorder := tap.decide(peer, settings, runtime):
         runtime, files = recorded.RecordedRuntime(recorder), recorded.RecordedFiles()
         transport, store = recorded.RecordedTransport(recorder, sdk), recorded.RecordedStore(store)
+        schedd = recorded.RecordedSchedd(recorder, schedd)
         await first_turn(runtime)
-    return await start_services(peer, settings, runtime, files, transport, store)
+    return await start_services(peer, settings, runtime, files, transport, store, schedd)
 
 
 def _peer(flags: Mapping[str, str]) -> Peer:

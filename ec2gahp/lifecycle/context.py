@@ -18,6 +18,7 @@ from ec2gahp.ledger.ledger import Ledger
 from ec2gahp.lifecycle.merge import Memory
 from ec2gahp.model import Account, Instance, SpotRequest
 from ec2gahp.runtime import Runtime
+from ec2gahp.schedd import Schedd
 from ec2gahp.settings import Settings
 
 _MOST_LAUNCHES = 200  # a throttled batch waits for a token an instance, at two a second
@@ -58,6 +59,7 @@ class Services:
     files: Files
     gateway: Gateway
     ledger: Ledger
+    schedd: Schedd
     _accounts: dict[Account, AccountState] = field(default_factory=dict)
 
     def context(self, account: Account, caller: Caller | None = None) -> "Context":

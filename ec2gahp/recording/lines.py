@@ -22,6 +22,7 @@ _KINDS = {
     "pause": ((_ID, _NUMBER), False),
     "token": ((_ID, _WORD), False),
     "file": ((_ID, _WORD), True),
+    "job": ((_ID,), True),
     "ledger": ((), True),
     "record": ((_WORD,), True),
     "clock": ((_NUMBER,), False),  # of format 1; a step of the wall clock has no effect

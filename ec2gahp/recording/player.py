@@ -21,6 +21,7 @@ from ec2gahp.recording.lines import INPUT, Event, shown
 from ec2gahp.recording.replayed import (
     ReplayedFiles,
     ReplayedRuntime,
+    ReplayedSchedd,
     ReplayedStore,
     ReplayedTransport,
 )
@@ -84,10 +85,9 @@ class _Player:
 
     async def _start(self) -> Policy:
         script, files = self._script, ReplayedFiles(self._script)
+        world = files, self._transport, self._store, ReplayedSchedd(script, self._runtime)
         await first_turn(self._runtime)
-        return await self._start_services(
-            script.peer, script.settings, self._runtime, files, self._transport, self._store
-        )
+        return await self._start_services(script.peer, script.settings, self._runtime, *world)
 
     async def play(self) -> Report:
         await asyncio.sleep(0)

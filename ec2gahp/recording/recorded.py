@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
 
@@ -18,6 +19,8 @@ from ec2gahp.recording import facts, redaction
 from ec2gahp.recording.recorder import Recorder
 from ec2gahp.recording.turns import context_of, current_request, outside
 from ec2gahp.runtime import Runtime
+from ec2gahp.schedd import Job, Schedd
+from ec2gahp.wire import codec
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -51,26 +54,34 @@ class RecordedRuntime(Runtime):
         return token
 
     async def offload(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-        recorder, request, released = self._recorder, current_request(), asyncio.Event()
-        notes: list[_Note] = []
+        thread = functools.partial(asyncio.to_thread, work, *args, **kwargs)
+        return await _in_turn(self._recorder, work, thread)
 
-        def in_thread() -> T:
-            _notes.set(notes)
-            _for_request.set(request)
-            return work(*args, **kwargs)
 
-        def take_turn() -> None:
-            for kind, words, found, text in notes:
-                recorder.note(kind, *words, facts=found, text=text)
-            recorder.step(wait)
+async def _in_turn(
+    recorder: Recorder, name: Callable[..., object], work: Callable[[], Awaitable[T]]
+) -> T:
+    """Do work outside the turns. Its outcome, and what it noted, come in a turn of their own."""
+    request, released = current_request(), asyncio.Event()
+    notes: list[_Note] = []
 
-        wait = recorder.turns.hold_work(work, released.set)
-        task = _then_in_turn(outside(asyncio.to_thread(in_thread)), recorder, take_turn)
-        try:
-            await released.wait()
-        finally:
-            recorder.turns.drop(wait)
-        return task.result()
+    async def noting() -> T:
+        _notes.set(notes)
+        _for_request.set(request)
+        return await work()
+
+    def take_turn() -> None:
+        for kind, words, found, text in notes:
+            recorder.note(kind, *words, facts=found, text=text)
+        recorder.step(wait)
+
+    wait = recorder.turns.hold_work(name, released.set)
+    task = _then_in_turn(outside(noting()), recorder, take_turn)
+    try:
+        await released.wait()
+    finally:
+        recorder.turns.drop(wait)
+    return task.result()
 
 
 class RecordedTransport:
@@ -171,3 +182,23 @@ class RecordedStore:
             kind, values = facts.of_record(account, record)
             notes.append(("record", (kind,), values, b""))
         return changes
+
+
+class RecordedSchedd(Schedd):
+    """Notes the answers. What we tell the schedd decides nothing, and passes straight through."""
+
+    def __init__(self, recorder: Recorder, schedd: Schedd) -> None:
+        self._recorder = recorder
+        self._ask = schedd.job
+        for name in ("serve", "set_problem", "clear_problem", "hold", "close"):
+            setattr(self, name, getattr(schedd, name))
+
+    async def job(self, token: str) -> Job | None:
+        async def job() -> Job | None:
+            answer = await self._ask(token)
+            found = {"token": token, "wants_instance": answer and answer.wants_instance}
+            text = codec.to_bytes(answer.user_data or "") if answer else b""
+            _notes.get().append(("job", (_for_request.get(),), found, text))
+            return answer
+
+        return await _in_turn(self._recorder, job, job)

@@ -98,7 +98,7 @@ class Redactor:
     def clean(self, event: Event) -> Event:
         if event.kind == INPUT:
             return replace(event, text=self._line(event.text))
-        if event.kind == "file":
+        if event.kind in ("file", "job"):
             return replace(event, facts=values(event.facts), text=self._stand_in(event.text))
         return replace(event, facts=values(event.facts), text=text(event.text))
 

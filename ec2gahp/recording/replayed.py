@@ -18,6 +18,7 @@ from ec2gahp.recording.lines import Event
 from ec2gahp.recording.script import Script
 from ec2gahp.recording.turns import NO_REQUEST, Turns, current_request
 from ec2gahp.runtime import VirtualRuntime
+from ec2gahp.schedd import Job, Schedd
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -133,3 +134,21 @@ class ReplayedStore:
             raise Unavailable(*self._problem)
         changes, self._changes = self._changes, Changes()
         return changes
+
+
+class ReplayedSchedd(Schedd):
+    def __init__(self, script: Script, runtime: ReplayedRuntime) -> None:
+        self._script = script
+        self._runtime = runtime
+
+    async def job(self, token: str) -> Job | None:
+        unused = self._script.unused("job", current_request())
+
+        def job() -> Job | None:
+            if event := next((e for e in unused if e.facts.get("token") == token), None):
+                unused.remove(event)
+                if (wants := event.facts.get("wants_instance")) is not None:
+                    return Job(bool(wants), event.text.decode(errors="surrogateescape") or None)
+            return None
+
+        return await self._runtime.offload(job)

@@ -46,11 +46,11 @@ class Script:
         self.uncertain_from = float("inf") if self.has_end else causes[-1]
         self._queues: dict[tuple[str, int], deque[Event]] = defaultdict(deque)
         for event in self.events:
-            if event.kind in ("call", "pause", "token", "file"):
+            if event.kind in ("call", "pause", "token", "file", "job"):
                 self._queues[event.kind, event.request].append(event)
 
     def unused(self, kind: str, request: int) -> deque[Event]:
-        """A request's calls, pauses, tokens or files. Whoever uses one removes it."""
+        """A request's calls, pauses, tokens, files or jobs. Whoever uses one removes it."""
         return self._queues[kind, request]
 
     def _drop_line(self, number: int) -> None:

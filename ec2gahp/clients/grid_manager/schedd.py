@@ -1,0 +1,212 @@
+"""Keeps the queue in line with what we know, in rounds: one look, then one edit for each text.
+
+A made-up state in a listing would show in `condor_q` too, but `condor_rm` then ends in a hold.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import functools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import TypeVar
+
+import structlog
+
+from ec2gahp import condor
+from ec2gahp.clients.grid_manager.job_queue import JobQueue, QueuedJob
+from ec2gahp.failures import one_line
+from ec2gahp.model import Account
+from ec2gahp.runtime import Runtime
+from ec2gahp.schedd import Job, Problem, Schedd, Topic
+
+GATHER_SECONDS = 2.0  # before a round, so that it serves many jobs
+REVISIT_SECONDS = 30.0  # while there are problems: jobs come, go and are held without our knowing
+_LONGEST_PAUSE = 60.0
+_MOST_TEXTS = 5  # for one summary in a round; beyond that, its jobs get no detail
+_MOST_TOKENS = 500  # in one question
+# Nobody repeats these calls, so after a restart only the job's ad knows of their failure.
+_LASTING = {topic.value: topic for topic in (Topic.REFUSED_STOP, Topic.TAGS)}
+
+T = TypeVar("T")
+_Key = tuple[str | Account, Topic]
+log = structlog.get_logger()
+
+
+class CondorSchedd(Schedd):
+    def __init__(self, queue: JobQueue, runtime: Runtime) -> None:
+        self._queue = queue
+        self._offload = runtime.offload
+        self._problems: dict[_Key, Problem] = {}
+        self._holds: dict[str, Problem] = {}
+        self._accounts: set[Account] = set()
+        self._inherited: set[Account] = set()  # whose jobs we have yet to look at
+        # Only these are cleared: another of the user's servers may have the account's other jobs.
+        self._marked: set[str] = set()
+        self._changed = asyncio.Event()
+        self._in_round = asyncio.Lock()
+        self._rounds: asyncio.Task[None] | None = None
+        self._asked: list[str] = []
+        self._answer: asyncio.Task[Mapping[str, QueuedJob] | None] | None = None
+        self._asking = asyncio.Lock()
+
+    def serve(self, account: Account) -> None:
+        if account not in self._accounts:
+            self._accounts.add(account)
+            self._inherited.add(account)
+            self._wake()
+
+    def set_problem(self, about: str | Account, topic: Topic, problem: Problem) -> None:
+        before = self._problems.get((about, topic))
+        self._problems[about, topic] = problem
+        if before is None or before.summary != problem.summary:
+            self._wake()
+
+    def clear_problem(self, about: str | Account, topic: Topic) -> None:
+        if self._problems.pop((about, topic), None):
+            self._wake()
+
+    def hold(self, token: str, reason: Problem | str) -> None:
+        self._holds.setdefault(token, Problem(reason) if isinstance(reason, str) else reason)
+        self._wake()
+
+    async def job(self, token: str) -> Job | None:
+        if self._answer is None or len(self._asked) == _MOST_TOKENS:
+            self._asked = []
+            self._answer = asyncio.create_task(self._ask(self._asked))
+        self._asked.append(token)
+        if (jobs := await asyncio.shield(self._answer)) is None:
+            return None
+        return Job(job.is_active, job.user_data) if (job := jobs.get(token)) else Job(False)
+
+    async def close(self) -> None:
+        if self._holds or self._marked:
+            with contextlib.suppress(condor.ToolError):
+                await self._round()
+
+    async def _ask(self, tokens: list[str]) -> Mapping[str, QueuedJob] | None:
+        async with self._asking:
+            if tokens is self._asked:
+                self._answer = None  # later questions go with the next call
+            try:
+                jobs = await self._offload(self._queue.read, tokens)
+            except condor.ToolError as error:
+                log.warning("the schedd does not answer", cause=str(error))
+                return None
+        return {job.token: job for job in jobs if job.token}
+
+    def _wake(self) -> None:
+        self._changed.set()
+        if self._rounds is None:  # it belongs to no request, in the log or in a transcript
+            self._rounds = asyncio.create_task(self._keep_up(), context=contextvars.Context())
+
+    async def _keep_up(self) -> None:
+        pause = GATHER_SECONDS
+        while True:
+            has_work = self._problems or self._marked
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._changed.wait(), REVISIT_SECONDS if has_work else None)
+            await asyncio.sleep(pause)
+            self._changed.clear()
+            try:
+                await self._round()
+                pause = GATHER_SECONDS
+            except condor.ToolError as error:
+                if pause == GATHER_SECONDS and (self._problems or self._holds or self._marked):
+                    log.warning("cannot update the job queue; will try again", cause=str(error))
+                pause = min(2 * pause, _LONGEST_PAUSE)
+                self._changed.set()
+
+    async def _round(self) -> None:
+        async with self._in_round:
+            # What comes up while we look may be about a job that is newer than the answer.
+            problems, holds = dict(self._problems), dict(self._holds)
+            inherited = set(self._inherited)
+            jobs = await self._offload(self._queue.read)
+            self._inherit(job for job in jobs if job.account in inherited)
+            self._inherited -= inherited
+            self._forget_outdated(problems, jobs)
+            failures = await self._run(self._holding(holds, jobs) + self._showing(jobs))
+            if failures:
+                raise failures[0]
+            for token in holds:
+                del self._holds[token]
+            self._marked = {job.id for job in jobs if job.id in self._marked and self._wanted(job)}
+
+    async def _run(self, calls: list[Callable[[], None]]) -> list[condor.ToolError]:
+        """One fails if any of its jobs has just left the queue, and the others must not wait."""
+        failures = []
+        for call in calls:
+            try:
+                await self._offload(call)
+            except condor.ToolError as error:
+                failures.append(error)
+        return failures
+
+    def _inherit(self, jobs: Iterable[QueuedJob]) -> None:
+        for job in jobs:
+            if job.problem:
+                self._marked.add(job.id)
+                if job.token and (topic := _LASTING.get(job.topic or "")):
+                    self._problems.setdefault((job.token, topic), Problem(job.problem))
+
+    def _forget_outdated(self, problems: Mapping[_Key, Problem], jobs: list[QueuedJob]) -> None:
+        by_token = {job.token: job for job in jobs}
+        for (about, topic), problem in problems.items():
+            if isinstance(about, str) and self._problems.get((about, topic)) is problem:
+                job = by_token.get(about)
+                # A release calls a refused stop off.
+                if job is None or (topic is Topic.REFUSED_STOP and job.is_active):
+                    del self._problems[about, topic]
+
+    def _wanted(self, job: QueuedJob) -> tuple[Topic, Problem] | None:
+        for topic in Topic:
+            problem = self._problems.get((job.token or "", topic))
+            problem = problem or self._problems.get((job.account, topic))
+            if problem and _concerns(topic, job):
+                return topic, problem
+        return None
+
+    def _holding(
+        self, holds: Mapping[str, Problem], jobs: list[QueuedJob]
+    ) -> list[Callable[[], None]]:
+        active = (job for job in jobs if job.is_active)
+        due = [(job.id, None, why) for job in active if (why := holds.get(job.token or ""))]
+        return [
+            functools.partial(self._queue.hold, ids, text)
+            for (_, text), ids in _grouped(due).items()
+        ]
+
+    def _showing(self, jobs: list[QueuedJob]) -> list[Callable[[], None]]:
+        due, outdated = [], []
+        for job in jobs:
+            if wanted := self._wanted(job):
+                topic, problem = wanted
+                self._marked.add(job.id)
+                if job.problem not in (str(problem), one_line(problem.summary)):
+                    due.append((job.id, topic.value, problem))
+            elif job.problem and job.id in self._marked:
+                outdated.append(job.id)
+        edits = [(ids, text, topic) for (topic, text), ids in _grouped(due).items()]
+        clearing = [(outdated, None, None)] if outdated else []
+        return [functools.partial(self._queue.show, *edit) for edit in (*edits, *clearing)]
+
+
+def _concerns(topic: Topic, job: QueuedJob) -> bool:
+    if topic is Topic.REFUSED_STOP:
+        return not job.is_active
+    if topic is Topic.OUTAGE:
+        return job.is_active or job.instance is not None
+    return job.is_active or topic is Topic.PENDING_STOP
+
+
+def _grouped(due: list[tuple[str, T, Problem]]) -> dict[tuple[T, str], list[str]]:
+    """Jobs by their text. Details may name ids, and a call for each job would swamp the schedd."""
+    details = defaultdict(set)
+    for _, _, problem in due:
+        details[problem.summary].add(problem.detail)
+    groups = defaultdict(list)
+    for job, label, problem in due:
+        is_common = len(details[problem.summary]) <= _MOST_TEXTS
+        groups[label, str(problem) if is_common else one_line(problem.summary)].append(job)
+    return groups

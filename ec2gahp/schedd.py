@@ -1,0 +1,64 @@
+"""The way to a job's owner that the protocol lacks: the job queue itself."""
+
+import enum
+from dataclasses import dataclass, field
+
+from ec2gahp.failures import one_line
+from ec2gahp.model import Account
+
+
+class Topic(enum.Enum):
+    """What a problem is about. A job shows the first that it has. Job ads store the values."""
+
+    REFUSED_STOP = "refused stop"  # the job was told so, and keeps its instance
+    PENDING_STOP = "pending stop"
+    LAUNCH = "launch"
+    VOLUME = "volume"
+    ADDRESS = "address"
+    TAGS = "tags"
+    OUTAGE = "outage"  # of the whole account
+
+
+@dataclass(frozen=True)
+class Problem:
+    summary: str  # the same for all jobs that have this trouble, so it names no id
+    detail: str = ""
+
+    def __str__(self) -> str:
+        return one_line(f"{self.summary} {self.detail}")
+
+
+@dataclass(frozen=True)
+class Job:
+    wants_instance: bool  # it is in the queue, and neither held, removed nor completed
+    user_data: str | None = field(default=None, repr=False)  # `ec2_user_data`, without the file
+
+
+class Schedd:
+    """This one does nothing: only the grid manager's requests come from jobs.
+
+    Jobs go by their tokens. All but `job` return at once and decide nothing, so a transcript
+    need not have them.
+    """
+
+    def serve(self, account: Account) -> None:
+        """This process has the account's jobs now, so an earlier one's problems are outdated."""
+
+    def set_problem(self, about: str | Account, topic: Topic, problem: Problem) -> None:
+        """For one job, or for all of an account's."""
+
+    def clear_problem(self, about: str | Account, topic: Topic) -> None:
+        pass
+
+    def hold(self, token: str, reason: Problem | str) -> None:
+        """Hold the job, which ends its instance. Tried until the schedd answers."""
+
+    async def job(self, token: str) -> Job | None:
+        """None if the schedd does not answer."""
+        return None
+
+    async def close(self) -> None:
+        """A last try at what is still to be done."""
+
+
+NO_SCHEDD = Schedd()

@@ -1,0 +1,150 @@
+"""The rounds that keep the job queue up to date, in virtual time. The lab has the real tools."""
+
+import asyncio
+
+from ec2gahp import condor
+from ec2gahp.clients.grid_manager.job_queue import HELD, IDLE, REMOVED, RUNNING, QueuedJob
+from ec2gahp.clients.grid_manager.schedd import CondorSchedd
+from ec2gahp.model import Account
+from ec2gahp.runtime import VirtualLoop, VirtualRuntime
+from ec2gahp.schedd import Job, Problem, Topic
+
+ACCOUNT, OTHER = Account("https://a/", "/a", "/s"), Account("https://b/", "/a", "/s")
+SOLD_OUT, DOWN = Problem("Sold out.", "Try later."), Problem("EC2 is down.")
+
+
+class Queue:
+    def __init__(self):
+        self.jobs, self.calls, self.answers = {}, [], True
+
+    def add(self, id, status=IDLE, token=None, account=ACCOUNT, **facts):
+        blank = dict.fromkeys(QueuedJob._fields)
+        self.jobs[id] = QueuedJob(**blank)._replace(
+            id=id, status=status, account=account, token=token, **facts
+        )
+
+    def change(self, id, **facts):
+        self.jobs[id] = self.jobs[id]._replace(**facts)
+
+    def problems(self):
+        return {id: job.problem for id, job in self.jobs.items() if job.problem}
+
+    def _call(self, name):
+        self.calls.append(name)
+        if not self.answers:
+            raise condor.ToolError("no answer")
+
+    def read(self, tokens=()):
+        self._call("read")
+        return [job for job in self.jobs.values() if not tokens or job.token in tokens]
+
+    def show(self, ids, problem, topic):
+        self._call("show")
+        for id in ids:
+            self.change(id, problem=problem, topic=topic)
+
+    def hold(self, ids, reason):
+        self._call("hold")
+        for id in ids:
+            self.change(id, status=HELD, hold_reason=reason)
+
+
+def virtual(test):
+    def run():
+        async def main():
+            queue = Queue()
+            await test(queue, CondorSchedd(queue, VirtualRuntime()))
+
+        with asyncio.Runner(loop_factory=VirtualLoop) as runner:
+            runner.run(main())
+
+    return run
+
+
+@virtual
+async def test_a_thousand_jobs_take_two_calls_even_if_each_has_its_own_text(queue, schedd):
+    for n in range(1000):
+        queue.add(f"1.{n}", token=f"t{n}")
+        schedd.set_problem(f"t{n}", Topic.LAUNCH, Problem("Sold out.", f"Request {n}."))
+    await asyncio.sleep(5)
+    assert queue.calls == ["read", "show"]
+    assert list(queue.problems().values()) == ["Sold out."] * 1000
+    await asyncio.sleep(300)
+    assert queue.calls.count("show") == 1
+
+    for n in range(1000):
+        schedd.clear_problem(f"t{n}", Topic.LAUNCH)
+    await asyncio.sleep(5)
+    assert not queue.problems()
+    queue.calls.clear()
+    await asyncio.sleep(3600)
+    assert not queue.calls
+
+
+@virtual
+async def test_an_outage_reaches_jobs_without_a_token_and_later_ones(queue, schedd):
+    queue.add("1.0")
+    queue.add("1.1", token="t")
+    queue.add("1.2", HELD)
+    queue.add("1.3", account=OTHER)
+    schedd.set_problem(ACCOUNT, Topic.OUTAGE, DOWN)
+    schedd.set_problem("t", Topic.LAUNCH, SOLD_OUT)
+    await asyncio.sleep(5)
+    queue.add("2.0")
+    await asyncio.sleep(40)
+    assert queue.problems() == {"1.0": str(DOWN), "1.1": "Sold out. Try later.", "2.0": str(DOWN)}
+
+    schedd.clear_problem(ACCOUNT, Topic.OUTAGE)
+    queue.change("1.1", status=HELD, token=None)
+    await asyncio.sleep(5)
+    assert not queue.problems()
+
+
+@virtual
+async def test_a_new_server_keeps_only_the_problems_that_it_cannot_meet_again(queue, schedd):
+    queue.add("1.0", token="a", problem="Sold out.", topic="launch")
+    queue.add("1.1", RUNNING, "b", problem="No tags.", topic="tags")
+    queue.add("1.2", HELD, "c", problem="Still runs.", topic="refused stop")
+    queue.add("1.3", token="d", account=OTHER, problem="Not ours.", topic="launch")
+    schedd.serve(ACCOUNT)
+    await asyncio.sleep(5)
+    assert queue.problems().keys() == {"1.1", "1.2", "1.3"}
+
+    queue.add("1.4", token="e", problem="Another server's.", topic="launch")
+    queue.change("1.1", token="new")
+    queue.change("1.2", status=RUNNING)
+    await asyncio.sleep(40)
+    assert queue.problems().keys() == {"1.3", "1.4"}
+
+
+@virtual
+async def test_a_hold_outlasts_a_silent_schedd_and_happens_once(queue, schedd):
+    queue.add("1.0", RUNNING, "a")
+    queue.add("1.1", REMOVED, "b")
+    queue.answers = False
+    for token in "ab":
+        schedd.hold(token, "No\nvolume.")
+    await asyncio.sleep(3600)
+    assert len(queue.calls) < 70
+
+    queue.answers = True
+    await asyncio.sleep(70)
+    assert [(job.status, job.hold_reason) for job in queue.jobs.values()] == [
+        (HELD, "No volume."),
+        (REMOVED, None),
+    ]
+    queue.change("1.0", status=RUNNING)
+    schedd.serve(ACCOUNT)
+    await asyncio.sleep(70)
+    assert queue.calls.count("hold") == 1
+
+
+@virtual
+async def test_questions_about_jobs_share_their_calls(queue, schedd):
+    queue.add("1.0", token="t0", user_data="data")
+    queue.add("1.1", HELD, "t1")
+    answers = await asyncio.gather(*(schedd.job(f"t{n}") for n in range(1000)))
+    assert answers == [Job(True, "data"), *[Job(False)] * 999]
+    assert queue.calls == ["read"] * 2
+    queue.answers = False
+    assert await schedd.job("t0") is None
