@@ -1,0 +1,144 @@
+"""`ec2gahp config`: the HTCondor configuration that we recommend, each line with its reason."""
+
+import argparse
+import os
+import re
+import shlex
+import shutil
+import stat
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+from ec2gahp.tools.config import sections
+
+EXAMPLE = "ec2gahp config --direct-spot --max-lifetime 86400 > /etc/condor/config.d/60-ec2gahp"
+
+_MOST_TYPES = 200
+_SHARED_MODE = 0o1777  # as /tmp: all may add a folder, and none may remove another's
+_TRANSFORMS = {
+    "EC2GAHP_SPOT": "--direct-spot",
+    "EC2GAHP_TAGS": "--tag-at-launch",
+    "EC2GAHP_IMDSV2": "--require-imdsv2",
+    "EC2GAHP_RERUN": "--rerun-interrupted",
+    "EC2GAHP_TYPES": "--allow-types",
+}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    for flag, text in {
+        "--direct-spot": "launch spot jobs through RunInstances, so that they can fail over",
+        "--tag-at-launch": "launch with the job's tags, and with its owner, id and schedd",
+        "--require-imdsv2": "launch instances whose metadata service demands a session token",
+    }.items():
+        parser.add_argument(flag, action="store_true", help=text)
+    for flag, metavar, least, text in (
+        ("--rerun-interrupted", "N", 0, "run a job again, up to N times, if EC2 ends its instance"),
+        ("--max-lifetime", "SECONDS", 1, "hold a job that has run this long, and end its instance"),
+        ("--max-instances", "N", 1, "let each user have at most N instances in one account"),
+    ):
+        parser.add_argument(flag, type=partial(_count, least), metavar=metavar, help=text)
+    parser.add_argument(
+        "--allow-types",
+        type=_patterns,
+        action="extend",
+        metavar="TYPES",
+        help="refuse jobs with other instance types than these, such as 'm5.*,c5.large'",
+    )
+    parser.add_argument(
+        "--state-dir",
+        type=_folder,
+        metavar="DIR",
+        help="make this folder, and keep all users' ledgers in it instead of their homes",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    """Prints first: after a failure, a file that `>` has emptied must still name our server."""
+    print(f"# {shlex.join(['ec2gahp', *sys.argv[1:]])}")
+    sys.stdout.writelines(_sections(arguments))
+    try:
+        if arguments.state_dir:
+            _share(Path(arguments.state_dir))
+    except OSError as error:
+        cause = f"Cannot set up {arguments.state_dir}: {error.strerror or error}."
+        print(f"ec2gahp config: {cause} As root, name a new folder.", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _sections(flags: argparse.Namespace) -> Iterator[str]:
+    yield sections.base(executable())
+    yield sections.max_instances(flags.max_instances)
+    if flags.state_dir:
+        yield sections.state_dir(flags.state_dir)
+    if flags.tag_at_launch:
+        yield sections.tag_at_launch()
+    if flags.require_imdsv2:
+        yield sections.require_imdsv2()
+    if flags.direct_spot:
+        yield sections.direct_spot()
+    elif flags.require_imdsv2:
+        yield sections.spot_requests_lack("IMDSv2 enforced", refuse=True)
+    elif flags.tag_at_launch:
+        yield sections.spot_requests_lack("tags at launch", refuse=False)
+    if flags.rerun_interrupted is not None:
+        yield sections.rerun_interrupted(flags.rerun_interrupted)
+    if flags.max_lifetime:
+        yield sections.max_lifetime(flags.max_lifetime)
+    if flags.allow_types:
+        yield sections.allow_types(flags.allow_types)
+
+
+def transforms_in_force(knobs: Mapping[str, str]) -> set[str]:
+    """The flags, such as `--direct-spot`, whose transforms this configuration applies to jobs."""
+    names = knobs.get("JOB_TRANSFORM_NAMES", "").upper().replace(",", " ").split()
+    return {_TRANSFORMS[name] for name in names if name in _TRANSFORMS}
+
+
+def executable() -> str:
+    """The path of our own command."""
+    if os.path.basename(sys.argv[0]) == "ec2gahp" and os.path.isfile(sys.argv[0]):
+        return os.path.abspath(sys.argv[0])
+    installed = os.path.join(sysconfig.get_path("scripts"), "ec2gahp")
+    return installed if os.path.exists(installed) else shutil.which("ec2gahp") or installed
+
+
+def _share(folder: Path) -> None:
+    """A folder that is in use for something else is never opened to all."""
+    os.umask(0o022)
+    folder.mkdir(parents=True, exist_ok=True)
+    if folder.stat().st_uid not in (0, os.geteuid()):
+        raise OSError("it belongs to a user, who could remove the others' ledgers")
+    if stat.S_IMODE(folder.stat().st_mode) != _SHARED_MODE:
+        if any(folder.iterdir()):
+            raise OSError("it is not empty, and its mode is not 1777")
+        folder.chmod(_SHARED_MODE)
+    for parent in folder.resolve().parents:
+        if not parent.stat().st_mode & stat.S_IXOTH:
+            print(f"ec2gahp config: warning: not all users can enter {parent}", file=sys.stderr)
+
+
+def _count(least: int, text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,8}", text) or int(text) < least:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least} to 99999999")
+    return int(text)
+
+
+def _patterns(text: str) -> list[str]:
+    patterns = [word for word in re.split("[, ]", text.lower()) if word]
+    if not 0 < len(patterns) <= _MOST_TYPES:
+        raise argparse.ArgumentTypeError(f"give 1 to {_MOST_TYPES} types, separated by commas")
+    for pattern in patterns:
+        if not re.fullmatch(r"[-.a-z0-9*]{1,64}", pattern):
+            raise argparse.ArgumentTypeError(f"{pattern!r} is not a type, like c5.large or m5.*")
+    return patterns
+
+
+def _folder(text: str) -> str:
+    folder = os.path.abspath(os.path.expanduser(text))
+    if not text or not (text + folder).isprintable() or re.search(r"[$\\]| $", folder):
+        raise argparse.ArgumentTypeError(f"HTCondor's configuration cannot hold the path {text!r}")
+    return folder

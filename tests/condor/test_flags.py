@@ -1,0 +1,66 @@
+"""Each flag of `ec2gahp config`, in a pool that root runs for several users."""
+
+import pytest
+
+from tests.condor.pool import OUR_SERVER, Status
+from tests.condor.userlog import Code
+
+pytestmark = pytest.mark.timeout(300)
+
+
+def start(pool, *flags, site=()):
+    pool.start(*site, pool.run(OUR_SERVER, "config", *flags).stdout)
+
+
+def refusal(user, box, **commands):
+    with pytest.raises(pytest.fail.Exception, match="Failed to commit job") as caught:
+        user.submit_ec2(box.url, **commands)
+    return str(caught.value)
+
+
+def statuses(pool, jobs):
+    queue = pool.queue()
+    return [queue[job]["JobStatus"] for job in jobs]
+
+
+def test_guards_against_cost_and_a_shared_folder(root_pool, box):
+    alice, bob, carol = root_pool.users
+    folder = root_pool.top / "all users' #ledgers"
+    guards = "--max-instances=2", "--max-lifetime=20", "--allow-types=m5.*,t3.micro"
+    start(root_pool, *guards, "--require-imdsv2", "--state-dir", folder)
+
+    for types in ("m5a.large", "m5.large, t3.micros", "xt3.micro", "t3-micro", "m5.*", ""):
+        assert f"asks for '{types}'" in refusal(alice, box, ec2_instance_type=types)
+    assert "c5.large" in refusal(alice, box, ec2_parameter_InstanceType="c5.large")
+    assert "c5.large" in refusal(alice, box, ec2_instance_type="c5.large", max_materialize=1)
+    assert "--direct-spot" in refusal(alice, box, ec2_spot_price=0.02)
+    [routed] = bob.submit_ec2(
+        box.url, ec2_instance_type="c5.large", **{"+RoutedFromJobId": '"9.0"'}
+    )
+    bob.submit_ec2(box.url, ec2_instance_type="t3.micro ,m5.large", hold=True)
+    [ordinary] = bob.submit({"universe": "local", "executable": "/bin/sleep", "arguments": 300})
+
+    hers, homeless = alice.submit_ec2(box.url, 3), carol.submit_ec2(box.url)
+    carol.wait_for(Code.EXECUTE, homeless)
+    alice.wait_for(Code.EXECUTE, hers)
+    alice.wait_for(Code.HELD, hers)
+    carol.wait_for(Code.HELD, homeless)
+    root_pool.wait_until(lambda: not box.alive(), "the instances have ended")
+
+    story = [event.code for event in alice.events() if event.code in (Code.GRID_SUBMIT, Code.HELD)]
+    assert story[:3] == [Code.GRID_SUBMIT, Code.GRID_SUBMIT, Code.HELD], "the third job waited"
+    queue = root_pool.queue()
+    for job in hers + homeless:
+        assert "at most 20 seconds" in queue[job]["HoldReason"]
+        assert queue[job]["RemoteWallClockTime"] >= 20
+    assert "asks for 'c5.large'" in queue[routed]["HoldReason"]
+    assert queue[ordinary]["JobStatus"] == Status.RUNNING
+    assert [instance.type for instance in box.instances()] == ["t3.micro"] * 4
+    ledgers = folder.glob("*/ledger.sqlite3")
+    assert sorted(ledger.owner() for ledger in ledgers) == ["alice", "carol"]
+
+    root_pool.run("condor_qedit", homeless[0], "EC2InstanceType", '"c5.large"')
+    carol.release(homeless)
+    carol.wait_for(Code.HELD, homeless, times=2)
+    assert "asks for 'c5.large'" in root_pool.queue()[homeless[0]]["HoldReason"]
+    root_pool.wait_until(lambda: not box.alive(), "nothing of that type runs")

@@ -1,0 +1,76 @@
+"""`ec2gahp config` as a command. tests/condor shows that its output does what it says."""
+
+import os
+import re
+import shlex
+import stat
+
+import pytest
+
+from ec2gahp.tools.config import transforms_in_force
+
+FLAGS = (
+    ["--direct-spot"],
+    ["--tag-at-launch"],
+    ["--require-imdsv2"],
+    ["--rerun-interrupted", "0"],
+    ["--max-lifetime", "60"],
+    ["--max-instances", "5"],
+    ["--allow-types", "m5.*, c5.large"],
+)
+
+
+def test_each_flag_is_off_by_default_and_comes_with_what_it_needs(tool):
+    plain = tool("config").stdout
+    assert plain.startswith("# ec2gahp config\n")
+    assert not re.search("JOB_TRANSFORM|SUBMIT_REQUIREMENT|PERIODIC_HOLD|STATE_DIR", plain)
+    printed = tool("config", *(word for flag in FLAGS for word in flag)).stdout
+    for flag, *_ in FLAGS:
+        [comment] = re.findall(rf"^# {flag}: .*\n(?:#.*\n)*", printed, re.MULTILINE)
+        assert "Needs" in comment
+
+
+def test_the_first_line_makes_the_same_output_again(tool, tmp_path):
+    words = ("config", "--allow-types", "m5.*", "--state-dir", tmp_path / "it's # here; é")
+    printed = tool(*words).stdout
+    program, *repeated = shlex.split(printed.splitlines()[0].removeprefix("# "))
+    assert program == "ec2gahp"
+    assert tool(*repeated).stdout == printed
+
+
+@pytest.mark.parametrize(
+    ("flag", "value"),
+    [
+        ("--max-instances", "0"),  # HTCondor would take it for its default
+        ("--max-lifetime", "1h"),
+        ("--rerun-interrupted", "-1"),
+        ("--allow-types", ","),
+        ("--allow-types", 'm5.large")||true'),
+        ("--state-dir", "/tmp/a\nEC2_GAHP = /bin/false"),
+        ("--state-dir", "/tmp/$(LOG)"),
+        ("--state-dir", "/tmp/continued\\"),
+    ],
+)
+def test_a_bad_value_is_refused_by_name(tool, flag, value):
+    done = tool("config", f"{flag}={value}")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert f"argument {flag}: " in done.stderr
+
+
+def test_only_a_new_or_shared_folder_is_opened_to_all(tool, tmp_path):
+    new, used = tmp_path / "new" / "state", tmp_path / "used"
+    for _ in range(2):
+        assert tool("config", "--state-dir", new).returncode == 0
+        assert stat.S_IMODE(new.stat().st_mode) == 0o1777
+        (new / f"user-{os.getuid()}").mkdir(exist_ok=True)
+
+    (used / "work").mkdir(parents=True)
+    mode = used.stat().st_mode
+    done = tool("config", "--state-dir", used)
+    assert (done.returncode, used.stat().st_mode) == (1, mode)
+    assert "not empty" in done.stderr
+
+
+def test_the_flags_in_force_are_read_from_the_list_of_transforms():
+    knobs = {"JOB_TRANSFORM_NAMES": "Site, ec2gahp_tags EC2GAHP_SPOT"}
+    assert transforms_in_force(knobs) == {"--tag-at-launch", "--direct-spot"}
