@@ -16,7 +16,7 @@ _CONFIG_TIMEOUT = 10
 class Settings:
     state_dir: str = ""
     record_dir: str | None = None
-    record_size: int = 2**30  # of all transcripts in record_dir
+    record_size: int | None = None  # of a user's transcripts; None: all are kept
     region: str | None = None
     call_timeout: float = 600
     annex_call_timeout: float = 600

@@ -42,7 +42,7 @@ class Recorder:
             "settings": facts.of_settings(settings),
         }
         assert settings.record_dir
-        writer.start(settings.record_dir, Event(0, "server", facts=header))
+        writer.start(settings.record_dir, Event(0, "server", facts=header), settings.record_size)
 
     def note(self, kind: str, *words: object, facts: Any = None, text: bytes = b"") -> None:
         self._writer.add(Event(self.turns.now, kind, tuple(map(str, words)), facts or {}, text))

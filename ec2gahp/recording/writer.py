@@ -7,18 +7,20 @@ what has been written still replays.
 import os
 import queue
 import threading
-import time
+from collections.abc import Iterator
+from typing import BinaryIO
 
 import structlog
 
 from ec2gahp.failures import describe
-from ec2gahp.files import open_private, private_folder
 from ec2gahp.recording import lines
+from ec2gahp.recording.folder import create, prune
 from ec2gahp.recording.lines import Event
 from ec2gahp.recording.redaction import Redactor
 
 MAX_FILE = 64 * 2**20
 _MAX_BACKLOG = 128 * 2**20
+_PRUNE_EVERY = 2**20
 _OVERHEAD = 500  # bytes of memory for an event, beside its text
 _FULL = b"# The recording stops here: the file has reached its limit.\n"
 
@@ -42,8 +44,9 @@ class Writer:
         if self._is_open:
             self._events.put(event)
 
-    def start(self, folder: str, header: Event) -> None:
-        self._thread = threading.Thread(target=self._record, args=[folder, header], daemon=True)
+    def start(self, folder: str, header: Event, folder_limit: int | None) -> None:
+        arguments = folder, header, folder_limit
+        self._thread = threading.Thread(target=self._record, args=arguments, daemon=True)
         self._thread.start()
 
     def close(self, seconds: float) -> None:
@@ -53,27 +56,37 @@ class Writer:
         if self._thread:
             self._thread.join(seconds)
 
-    def _record(self, folder: str, header: Event) -> None:
-        name = time.strftime(f"%Y%m%dT%H%M%SZ-{os.getpid()}.transcript", time.gmtime())
+    def _record(self, folder: str, header: Event, folder_limit: int | None) -> None:
         try:
-            path = os.path.join(private_folder(folder), name)
+            path, file = create(folder)
             log.info("recording", path=path)
-            with open(open_private(path, os.O_WRONLY | os.O_EXCL), "wb") as file:
-                room = MAX_FILE - len(_FULL) - file.write(lines.TITLE + lines.render(header))
-                redactor = Redactor()
-                while event := self._events.get():
-                    self._taken += _weight(event)
-                    line = lines.render(redactor.clean(event))
-                    if len(line) > room:
-                        file.write(_FULL)
-                        raise OSError(f"the file has reached its limit of {MAX_FILE:,} bytes")
-                    room -= file.write(line)
-                    if self._events.empty():
-                        file.flush()
+            with file:
+                file.write(lines.TITLE + lines.render(header))
+                prune_at = 0
+                for size in self._write_events(file):
+                    if folder_limit and size >= prune_at:
+                        prune(os.path.dirname(path), folder_limit)
+                        prune_at = size + min(folder_limit // 100, _PRUNE_EVERY)
         except Exception as error:
             log.warning("recording stopped", folder=folder, cause=describe(error))
         self._is_open = False
         self._events = queue.SimpleQueue()
+
+    def _write_events(self, file: BinaryIO) -> Iterator[int]:
+        """Yields the file's size whenever the disk has caught up."""
+        redactor = Redactor()
+        while event := self._events.get():
+            self._taken += _weight(event)
+            line = lines.render(redactor.clean(event))
+            if file.tell() + len(line) > MAX_FILE - len(_FULL):
+                file.write(_FULL)
+                raise OSError(f"the file has reached its limit of {MAX_FILE:,} bytes")
+            file.write(line)
+            if self._events.empty():
+                file.flush()
+                yield file.tell()
+        file.flush()
+        yield file.tell()
 
 
 def _weight(event: Event) -> int:
