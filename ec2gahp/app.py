@@ -145,7 +145,7 @@ async def _start(peer: Peer, sink: Log, tap: Tap) -> Policy:
     for problem in settings.problems:
         log.warning("bad setting", cause=problem)
     sdk = SdkTransport(settings, runtime, files)  # it reads the keys, below any recording
-    sdk.warm_up("ec2")
+    sdk.warm_up()
     transport: Transport = sdk
     store: Store = SqliteStore(settings.state_dir, runtime)
     schedd = NO_SCHEDD

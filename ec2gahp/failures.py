@@ -28,8 +28,13 @@ class Kind(enum.Enum):
 class Cause(enum.Enum):
     """What went wrong, for code that must know more than the kind. Nothing reads a message."""
 
+    UNKNOWN_HOST = enum.auto()  # the service's or the proxy's
+    NO_CONNECTION = enum.auto()
+    BAD_PROXY = enum.auto()  # its variable is malformed, or names SOCKS
+    PROXY_REFUSED = enum.auto()  # to open a tunnel
     UNTRUSTED_CERTIFICATE = enum.auto()
     TLS_HANDSHAKE = enum.auto()
+    TOO_LARGE = enum.auto()  # the reply is over the call's limit
     WRONG_REGION = enum.auto()
     EXPIRED_SIGNATURE = enum.auto()
     FORBIDDEN = enum.auto()  # the keys are good, but lack a permission

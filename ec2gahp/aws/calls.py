@@ -1,6 +1,6 @@
 """What goes through the gateway: a call out, a raw reply back.
 
-The SDK writes and signs requests, but replies are read here, by each call's `read`. botocore's
+aiobotocore signs and sends a call, but its reply is read by the call's `read`. botocore's
 parser takes any well-formed 200 for a success and is too slow for listings, and a raw reply is
 what a transcript can record and a simulation can make.
 """
@@ -11,6 +11,9 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from ec2gahp.failures import Cause
 from ec2gahp.model import Account, Reply
+
+MIB = 2**20
+MAX_ERROR_PAGE = MIB
 
 T = TypeVar("T", covariant=True)
 
@@ -37,6 +40,13 @@ class Call(Generic[T]):
     @property
     def changes_things(self) -> bool:
         return not self.operation.startswith(("Describe", "Get", "Head", "List"))
+
+    @property
+    def max_reply(self) -> int:
+        """Bytes of a 2xx, once expanded. A page of 1,000 instances has about 6 MB."""
+        if self.operation.startswith(("Describe", "List")):
+            return 64 * MIB
+        return 16 * MIB if self.operation in ("RunInstances", "Invoke") else 4 * MIB
 
 
 class Transport(Protocol):

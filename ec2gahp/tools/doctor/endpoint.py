@@ -16,8 +16,8 @@ from ec2gahp.aws import endpoints
 from ec2gahp.aws.calls import Call
 from ec2gahp.aws.documents import nothing
 from ec2gahp.aws.endpoints import Endpoint
-from ec2gahp.aws.http import tls_context
 from ec2gahp.aws.keys import FROM_INSTANCE
+from ec2gahp.aws.transport.tls import tls_context
 from ec2gahp.failures import Failure, Kind, describe
 from ec2gahp.lifecycle import server_type
 from ec2gahp.model import Account, Reply
@@ -61,7 +61,7 @@ async def _steps(parts: Standalone, account: Account, image: str | None) -> Asyn
         yield fail("URL", failure.message, "Give one like https://ec2.us-east-1.amazonaws.com/")
         return
     yield _region(account.url, endpoint, settings)
-    await parts.transport.warm_up("ec2")  # or its loading would count against the time-outs
+    await parts.transport.warm_up()  # or its loading would count against the time-outs
     proxy = _proxy(endpoint)
     yield (keys := await _keys(parts, account, endpoint))
     yield (dns := await _dns(endpoint, proxy))

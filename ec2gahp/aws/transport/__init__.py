@@ -1,0 +1,137 @@
+"""The real transport: one attempt at a call, which aiobotocore's client signs and sends.
+
+| `clients`     | aiobotocore's clients, and what we add through their events |
+| `models`      | the part of botocore's data that they load                  |
+| `connections` | their connections, and why one failed                       |
+| `bodies`      | uploads, and replies within their limits                    |
+| `internals`   | every private name of the SDK that we depend on             |
+
+Importing the SDK takes half a second, so this module leaves that to a thread.
+"""
+
+import asyncio
+import gc
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from ec2gahp.aws import endpoints
+from ec2gahp.aws.calls import Call
+from ec2gahp.aws.keys import FROM_INSTANCE, Keys, read_keys
+from ec2gahp.aws.transport.clock import ServiceClock
+from ec2gahp.aws.transport.tls import Certificate
+from ec2gahp.failures import Failure, Kind, describe
+from ec2gahp.files import Files
+from ec2gahp.model import Account, Reply
+from ec2gahp.runtime import Runtime
+from ec2gahp.settings import Settings
+
+if TYPE_CHECKING:
+    from ec2gahp.aws.transport.clients import Clients
+
+_HIDDEN = b"(hidden)"
+_SHORTEST_SECRET = 8  # hiding a shorter one would mangle ordinary words
+
+
+class SdkTransport:
+    def __init__(self, settings: Settings, runtime: Runtime, files: Files) -> None:
+        self._settings = settings
+        self._runtime = runtime
+        self._files = files
+        self._clock = ServiceClock()
+        self._clients: Clients | None = None
+        self._loading = asyncio.Lock()
+        self._readings: dict[Account, asyncio.Task[Keys]] = {}
+        self._role: Any = None
+
+    def warm_up(self) -> "asyncio.Task[Clients]":
+        """Load the SDK ahead of the first call, which tries again if this fails."""
+        self._warming = asyncio.create_task(self._sdk())
+        self._warming.add_done_callback(lambda task: task.cancelled() or task.exception())
+        return self._warming
+
+    async def send(self, account: Account, call: Call[Any]) -> Reply:
+        if endpoints.parse(account.url).uses_certificate:
+            pair = (account.access_key_file, account.secret_key_file)
+            return await self.send_as(account.url, None, call, pair)
+        reply = await self.send_as(account.url, await self._keys(account), call)
+        if self._role and reply.status in (400, 401, 403):  # the keys may have been renewed
+            self._role.forget()
+        return reply
+
+    async def send_as(
+        self, url: str, keys: Keys | None, call: Call[Any], certificate: Certificate | None = None
+    ) -> Reply:
+        """Without keys, the call is not signed."""
+        endpoint = endpoints.parse(url, self._settings.region)
+        clients = await self._sdk()
+        sent = self.now(url)
+        reply = await clients.call(endpoint, call, keys, sent, certificate)
+        self._clock.correct(url, reply, sent)
+        if reply.status < 300:
+            return reply
+        return reply._replace(body=_without_secrets(reply.body, call, keys))
+
+    async def presign(self, account: Account, call: Call[Any], seconds: int) -> str:
+        """A URL that makes the call without keys. Except for S3, `params` are Query parameters."""
+        endpoint = endpoints.parse(account.url, self._settings.region)
+        clients, keys = await self._sdk(), await self._keys(account)
+        return await clients.presign(endpoint, call, keys, self.now(account.url), seconds)
+
+    def now(self, url: str) -> float:
+        """Seconds since 1970 by that service's clock, as far as replies have shown it."""
+        return self._clock.now(url)
+
+    async def close(self) -> None:
+        async with self._loading:
+            if self._clients:
+                await self._clients.close()
+        if self._role:
+            await self._role._http.close()
+
+    async def _keys(self, account: Account) -> Keys:
+        named = (account.access_key_file, account.secret_key_file).count(FROM_INSTANCE)
+        if named == 1:
+            raise Failure("E_FILE_IO", f"Both key files must be {FROM_INSTANCE}, or neither.")
+        if named:
+            await self._sdk()
+            import aiohttp
+
+            from ec2gahp.aws.role import InstanceRole
+
+            url = self._settings.metadata_url
+            self._role = self._role or InstanceRole(url, aiohttp.ClientSession())
+            keys: Keys = await self._role.keys()
+            return keys
+        # Calls that leave together share one reading, since a thread for each is costly.
+        if (reading := self._readings.get(account)) is None or reading.done():
+            work = self._runtime.offload(read_keys, self._files, account)
+            reading = self._readings[account] = asyncio.create_task(work)
+        return await asyncio.shield(reading)
+
+    async def _sdk(self) -> "Clients":
+        async with self._loading:
+            if self._clients is None:
+                try:
+                    self._clients = await self._runtime.offload(self._load)
+                except Exception as error:  # no descriptors or memory left, an upgrade under way
+                    message = f"Cannot load aiobotocore: {describe(error)}."
+                    raise Failure("E_CURL_IO", message, Kind.TRANSIENT) from error
+            return self._clients
+
+    def _load(self) -> "Clients":
+        module = importlib.import_module("ec2gahp.aws.transport.clients")
+        clients: Clients = module.Clients(self._settings, self._runtime)
+        gc.set_threshold(20_000)  # at the usual 700, it keeps walking requests that are under way
+        gc.freeze()  # or each full collection walks the SDK, and stalls the loop
+        return clients
+
+
+def _without_secrets(body: bytes, call: Call[Any], keys: Keys | None) -> bytes:
+    """Error documents sometimes quote the request, and they reach logs and hold reasons."""
+    secrets = [value for name, value in call.params.items() if name.endswith("UserData")]
+    if keys:
+        secrets += [keys.token, keys.secret_key, keys.access_key]
+    for secret in secrets:
+        if secret and len(secret) >= _SHORTEST_SECRET:
+            body = body.replace(secret.encode(errors="surrogateescape"), _HIDDEN)
+    return body

@@ -1,0 +1,26 @@
+"""The attempt under way. One client serves many at once, so its events find theirs here."""
+
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+from ec2gahp.aws.calls import Call
+from ec2gahp.aws.endpoints import Endpoint
+from ec2gahp.aws.keys import Keys
+from ec2gahp.aws.transport.bodies import Bodies
+from ec2gahp.aws.transport.connections import Connections
+
+
+@dataclass
+class Attempt:
+    endpoint: Endpoint
+    call: Call[Any]
+    keys: Keys | None
+    now: float  # by the service's clock
+    connections: Connections
+    bodies: Bodies
+    upload: BinaryIO | None = None
+    digest: str | None = None  # the body's SHA-256
+
+
+current: ContextVar[Attempt] = ContextVar("attempt")

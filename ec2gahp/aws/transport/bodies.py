@@ -1,0 +1,85 @@
+"""Bodies that may be large: files that stream up and down, and replies within their limits."""
+
+import asyncio
+import contextlib
+import hashlib
+import io
+from collections.abc import AsyncIterator
+from typing import Any, BinaryIO
+
+import aiohttp
+
+from ec2gahp.aws.calls import MAX_ERROR_PAGE, MIB, Call
+from ec2gahp.failures import Cause, Failure, Kind
+from ec2gahp.files import file_failure, open_regular
+from ec2gahp.runtime import Runtime
+
+_LARGE = MIB
+_LARGE_AT_ONCE = 2  # TCP holds back the others, so many pending calls cannot fill the memory
+
+
+class Bodies:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
+
+    async def open_upload(self, path: str) -> tuple[BinaryIO, str]:
+        """The file, and its SHA-256."""
+        return await self._runtime.offload(_open_upload, path)
+
+    async def receive(self, response: aiohttp.ClientResponse, call: Call[Any]) -> bytes:
+        async with response:
+            if call.download and response.status < 300:
+                await self._save(response.content.iter_chunked(MIB), call.download)
+                return b""
+            return await self._read(response, call)
+
+    async def _read(self, response: aiohttp.ClientResponse, call: Call[Any]) -> bytes:
+        limit = call.max_reply if response.status < 300 else MAX_ERROR_PAGE
+        with io.BytesIO() as body:
+
+            async def ends_within(size: int) -> bool:
+                while body.tell() <= size:
+                    if not body.write(await response.content.readany()):
+                        return True
+                return False
+
+            if await ends_within(_LARGE):
+                return body.getvalue()
+            if limit > _LARGE and (response.content_length or 0) <= limit:
+                async with self._large:
+                    if await ends_within(limit):
+                        return body.getvalue()
+        message = (
+            f"The reply to {call.operation} (HTTP {response.status}) is over the limit of"
+            f" {limit // MIB} MiB."
+        )
+        raise Failure("E_CURL_IO", message, Kind.TRANSIENT, cause=Cause.TOO_LARGE, in_doubt=True)
+
+    async def _save(self, chunks: AsyncIterator[bytes], path: str) -> None:
+        async def on_disk(work: Any, *arguments: Any) -> Any:
+            try:
+                return await self._runtime.offload(work, *arguments)
+            except OSError as error:
+                raise file_failure("write", path, error) from None
+
+        file = await on_disk(open, path, "wb")
+        try:
+            async for chunk in chunks:
+                await on_disk(file.write, chunk)
+            await on_disk(file.flush)
+        finally:
+            with contextlib.suppress(OSError):
+                file.close()
+
+
+def _open_upload(path: str) -> tuple[BinaryIO, str]:
+    try:
+        with contextlib.ExitStack() as unless_it_works:
+            file = unless_it_works.enter_context(open_regular(path))
+            digest = hashlib.file_digest(file, "sha256").hexdigest()
+            file.seek(0)
+            unless_it_works.pop_all()
+    except (OSError, ValueError) as error:
+        raise file_failure("read", path, error) from None
+    return file, digest

@@ -1,0 +1,36 @@
+"""Each service's time, from the dates of its replies. AWS refuses a signature five minutes off."""
+
+import email.utils
+import time
+
+import structlog
+
+from ec2gahp.model import Reply
+
+_TOLERATED_SKEW = 30.0
+_REFUSALS = (400, 401, 403)  # other errors often come from a proxy, with a clock of its own
+
+log = structlog.get_logger()
+
+
+class ServiceClock:
+    def __init__(self) -> None:
+        self._skews: dict[str, float] = {}
+        self._latest = 0.0  # for a service not yet heard: it is usually our clock that is wrong
+
+    def now(self, url: str) -> float:
+        return time.time() + self._skews.get(url, self._latest)
+
+    def correct(self, url: str, reply: Reply, sent: float) -> None:
+        """`sent` is what `now` said when the call left."""
+        if reply.status >= 300 and reply.status not in _REFUSALS:
+            return
+        try:
+            theirs = email.utils.parsedate_to_datetime(reply.headers["date"]).timestamp()
+        except (ValueError, KeyError, OverflowError):
+            return
+        self._skews.setdefault(url, self._latest)
+        now = self.now(url)
+        if not min(sent, now) - _TOLERATED_SKEW <= theirs <= now + _TOLERATED_SKEW:
+            self._skews[url] = self._latest = theirs - time.time()
+            log.warning("clock differs from the service's", url=url, seconds=round(self._latest))
