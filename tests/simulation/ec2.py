@@ -1,12 +1,15 @@
 """EC2's Query API over the modelled cloud: tokens, lag, capacity, quotas and pages."""
 
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from math import inf
 
 from ec2gahp.model import Reply
 from tests.simulation.cloud import now
+from tests.simulation.refusals import Refusal
 
 _BUCKETS = {"RunInstances": (5, 2), "TerminateInstances": (100, 5)}  # burst, refill a second
+_ONE_VALUE = ("InstanceType", "Placement.AvailabilityZone", "SubnetId")
 
 
 @dataclass
@@ -16,12 +19,10 @@ class Habits:
     page_size: int = 1000
     capacity: float = inf  # live instances
     quotas: bool = False
-
-
-class Refusal(Exception):
-    def __init__(self, status, code, text="As modelled."):
-        body = f"<Errors><Error>{_xml(Code=code, Message=text)}</Error></Errors>"
-        self.reply = Reply(status, {}, f"<Response>{body}</Response>".encode())
+    binds_refused: bool = False  # a launch that is refused for capacity still uses up its token
+    sold_out: set = field(default_factory=set)  # of (type, zone), and (type, zone, "spot")
+    not_offered: set = field(default_factory=set)  # of (type, zone)
+    over_quota: set = field(default_factory=set)  # of types
 
 
 class Ec2:
@@ -29,7 +30,7 @@ class Ec2:
         self.cloud = cloud
         self.habits = habits
         self._random = random
-        self._results = {}  # by action and token: the parameters, and what they made
+        self._results = {}  # by action, token and zone: the parameters, and what they made
         self._pages = {}
         self._buckets = {}
 
@@ -53,13 +54,24 @@ class Ec2:
         return _xml(instancesSet="".join(rows))
 
     def _launch(self, params):
-        self._require_key(params.get("KeyName"))
+        if any("," in params.get(name, "") for name in _ONE_VALUE):
+            raise Refusal(400, "InvalidParameterValue")
+        self._require_key(key := params.get("KeyName"))
+        offer = params.get("InstanceType"), _zone(params)
+        if offer in self.habits.not_offered:
+            raise Refusal(400, "Unsupported")
+        spot = "InstanceMarketOptions.MarketType" in params
         room = self.habits.capacity - sum(m.alive for m in self.cloud.machines.values())
-        if room < 1:
+        if offer[0] in self.habits.over_quota:
+            raise Refusal(400, "VcpuLimitExceeded")
+        if room < 1 or ((*offer, "spot") if spot else offer) in self.habits.sold_out:
+            if self.habits.binds_refused:
+                self._remember("run", params, None)
             raise Refusal(500, "InsufficientInstanceCapacity")
+        image, token = params["ImageId"], params["ClientToken"]
         return [
-            self.cloud.launch(params["ImageId"], params["ClientToken"], params.get("KeyName"), n)
-            for n in range(min(room, int(params["MaxCount"])))
+            self.cloud.launch(image, token, key, index, spot, type=offer[0], zone=offer[1])
+            for index in range(min(room, int(params["MaxCount"])))
         ]
 
     def TerminateInstances(self, params):
@@ -72,20 +84,22 @@ class Ec2:
         return _xml(instancesSet=rows)
 
     def DescribeInstances(self, params):
-        token, at = params.get("Filter.1.Value.1"), self._past()
-        shown = [m for m in self._visible(self.cloud.machines) if token in (None, m.token)]
+        at, passes = self._past(), _token_filter(params)
+        shown = [m for m in self._visible(self.cloud.machines) if passes(self._shown_token(m))]
         rows = [_xml(item=_xml(instancesSet=self._machine(machine, at))) for machine in shown]
         return self._page("reservationSet", rows, params)
 
+    def _shown_token(self, machine):
+        return machine.token if self.habits.honours_tokens else None
+
     def _machine(self, machine, at):
-        state = machine.state(at)
         fields = _xml(
             instanceId=machine.id,
-            instanceState=_xml(name=state),
-            clientToken=machine.token if self.habits.honours_tokens else None,
+            instanceState=_xml(name=machine.state(at)),
+            clientToken=self._shown_token(machine),
             keyName=machine.key,
             amiLaunchIndex=machine.index,
-            stateReason=_xml(code=machine.reason if at >= machine.stops else state),
+            stateReason=_xml(code=machine.reason_at(at)),
         )
         return _xml(item=fields)
 
@@ -106,7 +120,7 @@ class Ec2:
         rows = ""
         for bid in bids:
             self.cloud.cancel(bid)
-            rows += _xml(item=_xml(spotInstanceRequestId=bid.id, state="cancelled"))
+            rows += _xml(item=_xml(spotInstanceRequestId=bid.id, state=bid.view(now())[0]))
         return _xml(spotInstanceRequestSet=rows)
 
     def DescribeSpotInstanceRequests(self, params):
@@ -147,14 +161,14 @@ class Ec2:
             raise Refusal(400, "InvalidKeyPair.NotFound")
 
     def _repeated(self, action, params):
-        first, made = self._results.get((action, params["ClientToken"]), (params, None))
+        first, made = self._results.get(_scope(action, params), (params, None))
         if first != params:
             raise Refusal(400, "IdempotentParameterMismatch")
         return made
 
     def _remember(self, action, params, made):
         if self.habits.honours_tokens:
-            self._results[action, params["ClientToken"]] = dict(params), made
+            self._results[_scope(action, params)] = dict(params), made
         return made
 
     def _page(self, name, rows, params):
@@ -174,6 +188,31 @@ class Ec2:
             if left < 1:
                 raise Refusal(503, "RequestLimitExceeded")
             self._buckets[action] = left - 1, now()
+
+
+def _zone(params):
+    """A subnet is named for its zone."""
+    subnet = params.get("SubnetId", "").removeprefix("subnet-")
+    return subnet or params.get("Placement.AvailabilityZone")
+
+
+def _scope(action, params):
+    """A token that comes with a zone or a subnet can launch once in each zone."""
+    return action, params["ClientToken"], _zone(params)
+
+
+def _token_filter(params):
+    names = [value for name, value in params.items() if re.fullmatch(r"Filter\.\d+\.Name", name)]
+    if not names:
+        return lambda token: True
+    assert names == ["client-token"], f"the filters {names} are not modelled"
+    values = [value for name, value in params.items() if name.startswith("Filter.1.Value.")]
+    pattern = re.compile("|".join(re.sub(r"\\?.", _as_pattern, value) for value in values))
+    return lambda token: bool(token and pattern.fullmatch(token))
+
+
+def _as_pattern(match):
+    return {"*": ".*", "?": "."}.get(match[0]) or re.escape(match[0][-1])
 
 
 def _bid(bid, at):

@@ -4,7 +4,7 @@ A finding that none of these explains fails its seed. docs/faults.md tells them 
 """
 
 from ec2gahp.failures import TRANSIENT_MARK
-from tests.simulation.schedd import MOST_HOLDS
+from tests.simulation.jobs import MOST_HOLDS
 
 _LONG_OUTAGE = 3600
 _LEAKS = ("leak", "runs while held")
@@ -12,7 +12,7 @@ _LEAKS = ("leak", "runs while held")
 
 def released_while_a_dead_manager_was_stopping_it(world, finding, job):
     """The next grid manager never hears of the hold, and finds the job's instance ended."""
-    cancelled = finding.kind == "held" and job.ad.hold_code in ("41/20", "42/19")
+    cancelled = finding.kind == "held" and job.ad.hold_code in ("37/20", "42/19")
     current = {job.ad.instance, job.ad.request}
     return (cancelled or finding.kind == "completed unfinished") and current & job.released_mid_stop
 
@@ -25,7 +25,7 @@ def key_pair_never_asked_for(world, finding, job):
 
 def dropped_while_waiting_for_a_submit_slot(world, finding, job):
     """A restarted grid manager lets the job go without a word, although its START had worked."""
-    tokens = {world.token_of(m) for m in world.cloud.machines.values() if m.alive} & job.names
+    tokens = {world.token_of(thing) for thing in world.things_of(job) if thing.alive}
     return finding.kind in _LEAKS and tokens == {job.dropped_for_want_of_a_slot}
 
 
@@ -41,7 +41,7 @@ def releases_used_up(world, finding, job):
     spent = finding.kind == "held" and job.hold_passes and job.ad.system_holds > MOST_HOLDS
     return spent and any(
         outage.ends - outage.begins >= _LONG_OUTAGE
-        and outage.begins < job.held_at < outage.ends + world.settings.call_timeout
+        and outage.begins < job.given_up[0] < outage.ends + world.settings.call_timeout
         for outage in world.network.outages
     )
 

@@ -9,8 +9,8 @@ import itertools
 from dataclasses import dataclass
 
 from tests.simulation.cloud import now
+from tests.simulation.jobs import HELD, REMOVED
 from tests.simulation.process import Process
-from tests.simulation.schedd import HELD, REMOVED
 from tests.simulation.states import JobStates
 
 _FIRST_CONTACT = _SCHEDD_DELAY = 5
@@ -28,14 +28,17 @@ class Knobs:
 
 
 class Manager:
-    def __init__(self, world, knobs):
+    def __init__(self, world, schedd):
         self.world = world
+        self.schedd = schedd
         self.trackers = {}  # by job
         self.by_instance = {}
+        self.by_request = {}
         self.server_type = None
-        self.pinged = self.down = self.keys_refused = False
-        self.process = Process(world, world.manager_died)
-        self._knobs = knobs
+        self.pinged = self.down = False
+        self.keys_refused = None  # the ping's message
+        self.process = Process(world, schedd.manager_died, schedd=schedd)
+        self._knobs = world.knobs
         self._allowed = []  # jobs that have a submit slot
         self._wanting = []
         self._pending = 0
@@ -110,8 +113,7 @@ class Manager:
 
     def _contact(self):
         self._contacting, self._last_contact = False, now()
-        schedd = self.world.schedd
-        for job in schedd.wanting_a_manager():
+        for job in self.schedd.wanting_a_manager():
             if job not in self.trackers:
                 if job.ad.managed and job.ad.status not in (HELD, REMOVED):
                     job.released_mid_stop |= job.stopped
@@ -130,9 +132,10 @@ class Manager:
     def _forget(self, tracker):
         del self.trackers[tracker.job]
         self.by_instance.pop(tracker.ad.instance, None)
+        self.by_request.pop(tracker.ad.request, None)
         self.free_slot(tracker)
         if tracker.leaves_queue:
-            self.world.schedd.queue.remove(tracker.job)
+            self.schedd.queue.remove(tracker.job)
 
     def ping_soon(self):
         if not self._pinging:
@@ -148,7 +151,7 @@ class Manager:
         elif self.down:
             self.ping_soon()
         elif "(401)" in result[1]:
-            self.keys_refused = True
+            self.keys_refused = result[2]
         else:
             self.abort(None, f"a ping's result is undefined: {result}")
         for tracker in self.trackers.values():
@@ -165,50 +168,50 @@ class Manager:
     def _on_listing(self, result):
         unlisted = []
         if result[0] == "0":
-            unlisted = [tracker for tracker in self.trackers.values() if tracker.ad.token]
+            unlisted = dict.fromkeys(t for t in self.trackers.values() if t.ad.token)
             for instance, state, token, key, reason, *_ in self._rows(result, 8):
                 for tracker in self._owners(instance, token, key, unlisted):
                     tracker.see(state, instance, reason)
-                    unlisted = [other for other in unlisted if other is not tracker]
+                    unlisted.pop(tracker, None)
             for tracker in unlisted:
                 if not tracker.ad.request:
                     tracker.miss()
-            if self._with_requests() or any(tracker.job.price for tracker in unlisted):
+            if self.by_request or any(tracker.job.price for tracker in unlisted):
                 self.request(self._on_spot_listing, "EC2_VM_STATUS_ALL_SPOT")
                 return
         self.later(_POLL_INTERVAL, self._poll)
 
     def _owners(self, instance, token, key, unlisted):
         if tracker := self.by_instance.get(instance):
-            if self.trackers.get(tracker.job) is tracker:
-                return [tracker]
-            # A hold makes a job forget its instance, but this table keeps the freed job.
-            self.world.report("freed job", tracker.job, f"a listing still names {instance}")
-            return []
+            return [tracker] if self._exists(tracker, instance) else []
         trackers = self.trackers.values()
         owners = [t for t in trackers if token and t.ad.token == token and not t.ad.instance]
         if owners or self.server_type == "Amazon" or not key:
             return owners
         return [tracker for tracker in unlisted if tracker.ad.key == key]
 
+    def _exists(self, tracker, name):
+        """The tables keep ids that a job has forgotten, and so come to point at freed jobs."""
+        if self.trackers.get(tracker.job) is not tracker:
+            self.world.report("freed job", tracker.job, f"it is updated for {name}")
+        return self.trackers.get(tracker.job) is tracker
+
     def _on_spot_listing(self, result):
         if result[0] == "0":
-            unlisted = self._with_requests()
+            unlisted = dict(self.by_request)
+            by_token = {tracker.ad.token: tracker for tracker in self.trackers.values()}
             for request, state, group, instance, code in self._rows(result, 5):
-                if tracker := unlisted.pop(request, None):
+                if tracker := self.by_request.get(request):
+                    unlisted.pop(request, None)
+                    if self._exists(tracker, request):
+                        tracker.see(state, instance, code)
+                elif (tracker := by_token.get(group)) and not tracker.ad.instance:
+                    tracker.own_request(request)
                     tracker.see(state, instance, code)
-                    continue
-                tracker = next((t for t in self.trackers.values() if t.ad.token == group), None)
-                if tracker and not tracker.ad.instance:
-                    unlisted.pop(tracker.ad.request, None)
-                    tracker.ad.request = request
-                    tracker.see(state, instance, code)
-            for tracker in unlisted.values():
-                tracker.miss()
+            for request, tracker in unlisted.items():
+                if self._exists(tracker, request):
+                    tracker.miss()
         self.later(_POLL_INTERVAL, self._poll, result[0] != "0")
-
-    def _with_requests(self):
-        return {t.ad.request: t for t in self.trackers.values() if t.ad.request}
 
     def _rows(self, result, width):
         fields = [None if field == "NULL" else field for field in result[1:]]

@@ -7,20 +7,22 @@ from dataclasses import dataclass
 from ec2gahp.failures import Failure, Kind
 from ec2gahp.model import Reply
 from tests.simulation.cloud import now
-from tests.simulation.ec2 import Refusal
+from tests.simulation.refusals import Refusal, error_page
 
 HANG = "hang"
 _ERRORS = {
     "500": (500, "InternalError"),
     "401": (401, "AuthFailure"),
-    "403": (403, "UnauthorizedOperation"),
+    "keystone": (503, "AuthFailure"),
     "throttle": (503, "RequestLimitExceeded"),
 }
 # A fault whose name starts with "lost" strikes after EC2 has acted.
 PASSING_FAULTS = (
     *("refused", "reset", "500", "401", "throttle", "foreign", HANG, "slow"),
-    *("lost reset", "lost 500", "lost cut", "lost foreign", "lost hang"),
+    *("lost reset", "lost 500", "lost cut", "lost foreign", "lost hang", "keystone"),
 )
+PAGES = tuple(f"page {status}" for status in (400, 403, 404, 407, 409, 421, 425))
+PAGES += ("lost page 404",)
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,10 @@ class Outage:
 class Network:
     def __init__(self, ec2, random, trace):
         self.fault_rate = 0
+        self.fault_kinds = PASSING_FAULTS
         self.outages = []
+        self.denials = []
+        self.causes_given = set()  # by denials
         self.calls = Counter()
         self.faults = 0
         self.keys_asked_for = set()
@@ -68,16 +73,24 @@ class Network:
             if outage.strikes(action):
                 return outage.fault
         if self._random.random() < self.fault_rate:
-            return self._random.choice(PASSING_FAULTS)
+            return self._random.choice(self.fault_kinds)
         return ""
 
     def _arrive(self, action, params, fault, reply, delay):
         acts = fault in ("", "slow") or fault.startswith("lost ")
-        answer = self._ec2.answer(action, params) if acts else None
-        self._trace("net", f"{action} {fault} {answer.status if answer else ''}")
+        answer, seconds = self._answer(action, params) if acts else (None, 0)
+        status = answer.status if answer else ""
+        self._trace("net", f"{action} {params.get('ClientToken', '')} {fault} {status}")
         if not fault.endswith(HANG):
             outcome = _spoiled(answer, fault.removeprefix("lost "))
-            asyncio.get_running_loop().call_later(delay, _deliver, reply, outcome)
+            asyncio.get_running_loop().call_later(delay + seconds, _deliver, reply, outcome)
+
+    def _answer(self, action, params):
+        for denial in self.denials:
+            if refusal := denial.answer(action, params, self._ec2.cloud):
+                self.causes_given.add(denial.cause)
+                return refusal, denial.seconds
+        return self._ec2.answer(action, params), 0
 
 
 def _spoiled(answer, fault):
@@ -86,6 +99,8 @@ def _spoiled(answer, fault):
     if fault in ("refused", "reset"):
         message = f"The connection was {fault}."
         return Failure("E_CURL_IO", message, Kind.TRANSIENT, in_doubt=fault == "reset")
+    if fault.startswith("page"):
+        return error_page(int(fault.split()[1]))
     if fault == "foreign":
         return Reply(200, {}, b"<html><body>Please log in.</body></html>")
     if fault == "cut":

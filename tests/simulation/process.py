@@ -1,21 +1,24 @@
 """One life of the real server, spoken to in wire bytes. It can be killed at any point.
 
-The object is the server's whole outside world: its transport, store and files. Once it is dead,
-all three refuse, so the `finally` blocks of its cancelled tasks change nothing.
+The object is the server's whole outside world: its transport, store, files and schedd. Once it is
+dead, all refuse, so the `finally` blocks of its cancelled tasks change nothing.
 """
 
 import asyncio
 import contextvars
+import dataclasses
 import itertools
 
+from ec2gahp import schedd as port
 from ec2gahp.app import start_services
 from ec2gahp.failures import Failure
 from ec2gahp.ledger.records import Launch
 from ec2gahp.ledger.store import SqliteStore, Unavailable
 from ec2gahp.model import Account, Peer
-from ec2gahp.runtime import VirtualRuntime
 from ec2gahp.server import Server
 from ec2gahp.wire import codec
+from tests.simulation.host import HostRuntime
+from tests.simulation.jobs import BY_THE_SERVER, IDLE, RUNNING
 
 ACCOUNT = Account("https://ec2.test/", "/keys/access", "/keys/secret")
 
@@ -30,20 +33,8 @@ def make_task(loop, work, **options):
     return task
 
 
-class _Runtime(VirtualRuntime):
-    """Work in a thread sometimes takes a while, so that other things happen meanwhile."""
-
-    async def offload(self, work, *args, **kwargs):
-        if self.random.random() > 0.1:
-            return await super().offload(work, *args, **kwargs)
-        await asyncio.sleep(self.random.uniform(0, 0.5))
-        result = work(*args, **kwargs)
-        await asyncio.sleep(self.random.uniform(0, 0.5))
-        return result
-
-
-class Process:
-    def __init__(self, world, on_death=lambda: None, peer=Peer.GRID_MANAGER):
+class Process(port.Schedd):
+    def __init__(self, world, on_death=lambda: None, peer=Peer.GRID_MANAGER, schedd=None):
         self.alive = True
         self._world = world
         self._on_death = on_death
@@ -52,9 +43,11 @@ class Process:
         self._waiting = {}
         self._splitter = codec.LineSplitter(None)
         self._lines = []
-        runtime = _Runtime(world.random.getrandbits(32))
-        self._store = SqliteStore(world.settings.state_dir, runtime)
-        starting = start_services(peer, world.settings, runtime, self, self, self)
+        self._schedd = schedd or world.schedd
+        settings = dataclasses.replace(world.settings, schedd=self._schedd.name)
+        runtime = HostRuntime(world.host, world.random.getrandbits(32))
+        self._store = SqliteStore(settings.state_dir, runtime)
+        starting = start_services(peer, settings, runtime, self, self, self, self)
         self._server = self._as_owner(Server, starting, self._receive)
         self._say("ASYNC_MODE_ON")
 
@@ -124,7 +117,7 @@ class Process:
                 self._world.report("bug", None, " ".join(fields))
             self._waiting.pop(number).set_result(fields)
 
-    # What follows is for the server: a Transport, a Store and Files.
+    # What follows is for the server: a Transport, a Store, Files and a Schedd.
 
     async def send(self, account, call):
         if self._survives(f"before {call.operation}"):
@@ -136,16 +129,39 @@ class Process:
 
     def exchange(self, writes, deletions):
         lives = self._survives("before a commit") if writes else self.alive
-        if not (lives and self._world.disk_works):
-            raise Unavailable("the disk is gone")
+        if not lives:
+            raise Unavailable("the process is dead")
+        self._world.host.check_disk(writing=bool(writes or deletions))
         news = self._store.exchange(writes, deletions)
         for record in writes.values():
-            if isinstance(record, Launch):
+            if isinstance(record, Launch) and record.index is not None:
                 self._world.meant_for[record.call_token, record.index] = record.token
         if writes:
             self._survives("after a commit")
         return news
 
+    def read(self, path, what, limit):
+        return self._world.host.files[path].encode()
+
     def write_private_key(self, path, data):
         if self._survives("before saving a key"):
-            self._world.files[path] = data.decode()
+            self._world.host.files[path] = data.decode()
+
+    def hold(self, token, reason):
+        def arrive():
+            if self._survives("before a hold") and (job := self._find(token)):
+                job.schedd.hold(job, BY_THE_SERVER, str(reason))
+
+        delay = self._world.random.uniform(0.1, self._world.random.choice((1, 1, 90)))
+        asyncio.get_running_loop().call_later(delay, arrive, context=contextvars.Context())
+
+    async def job(self, token):
+        await asyncio.sleep(self._world.random.uniform(0.1, 1))
+        if self._world.random.random() < self._world.network.fault_rate / 2:
+            return None
+        job = self._find(token)
+        return port.Job(bool(job) and job.ad.status in (IDLE, RUNNING))
+
+    def _find(self, token):
+        jobs = (job for job in self._world.queue if job.schedd.name == self._schedd.name)
+        return next((job for job in jobs if job.ad.token == token), None)

@@ -1,71 +1,34 @@
-"""The job queue: what outlives a grid manager, and what users and the release policy do to it."""
+"""A job queue: what users and the release policy do to it, and the grid manager that it starts."""
 
-from dataclasses import dataclass, field
+import asyncio
 
-from ec2gahp.failures import TRANSIENT_MARK
+from tests.simulation.cloud import now
+from tests.simulation.jobs import BY_USER, COMPLETED, HELD, IDLE, REMOVED, RUNNING
+from tests.simulation.manager import Manager
 
-IDLE, RUNNING, HELD, REMOVED, COMPLETED = "idle", "running", "held", "removed", "completed"
-BY_USER = "condor_hold"
-MOST_HOLDS = 10  # as `ec2gahp config` has it
-_TIRED_OF_STOPPING = ("42/16", "42/18")
-
-
-@dataclass
-class Ad:
-    """The attributes that a grid manager copies, changes and writes back."""
-
-    status: str = IDLE
-    on_release: str = IDLE
-    hold_code: str = ""
-    hold_reason: str = ""
-    system_holds: int = 0
-    managed: bool = False
-    token: str | None = None
-    instance: str | None = None
-    request: str | None = None
-    key: str | None = None
-    server_type: str | None = None
-    remote_status: str | None = None
-
-
-@dataclass(eq=False)
-class Job:
-    name: str
-    image: str
-    price: str | None = None
-    key_file: str | None = None
-    ad: Ad = field(default_factory=Ad)
-    names: set = field(default_factory=set)  # every token and id that it was ever given
-    # Turns of its life that the limits of the promise depend on.
-    stopped: set = field(default_factory=set)  # ids for which a stop was asked
-    released_mid_stop: set = field(default_factory=set)
-    skipped_key_pair: bool = False
-    dropped_for_want_of_a_slot: str | None = None  # its token, if its manager had not asked yet
-    unrecorded_hold: tuple = ("", "")  # why its manager gave up on it while it was held already
-    held_at: float = 0
-
-    @property
-    def hold_passes(self):
-        ad = self.ad
-        return ad.hold_reason.startswith(TRANSIENT_MARK) or ad.hold_code in _TIRED_OF_STOPPING
+_INTERVAL = 60
 
 
 class Schedd:
-    def __init__(self, trace, changed):
+    def __init__(self, world, name):
+        self.name = name
         self.queue = []
-        self.ever = []
-        self._trace = trace
-        self._changed = changed
+        self.manager = None
+        self._world = world
+        self._restart_at = 0
+        self._ticking = None
 
     def submit(self, job):
+        job.schedd = self
         self.queue.append(job)
-        self.ever.append(job)
-        self._note(job, f"submitted: {job.image}, price {job.price}, key file {job.key_file}")
+        self._world.jobs.append(job)
+        wishes = (job.image, job.price, job.key_file, job.data_file, job.type, job.zone, job.subnet)
+        self._note(job, f"submitted: {' '.join(filter(None, (*wishes, *job.parameters)))}")
 
-    def hold(self, job):
+    def hold(self, job, code=BY_USER, reason=""):
         if job in self.queue and job.ad.status in (IDLE, RUNNING):
-            job.ad.status, job.ad.hold_code, job.ad.hold_reason = HELD, BY_USER, ""
-            self._note(job, "held")
+            job.ad.status, job.ad.hold_code, job.ad.hold_reason = HELD, code, reason
+            self._note(job, f"held {reason}")
 
     def release(self, job):
         if job in self.queue and job.ad.status == HELD:
@@ -78,20 +41,34 @@ class Schedd:
             job.ad.status = REMOVED
             self._note(job, "removed")
 
-    def will_release(self, job):
-        return job.ad.status == HELD and job.hold_passes and job.ad.system_holds <= MOST_HOLDS
-
-    def tidy(self):
-        """The schedd's own periodic work."""
-        for job in list(self.queue):
-            if self.will_release(job):
-                self.release(job)
-            if job.ad.status == REMOVED and not (job.ad.managed or job.ad.token):
-                self.queue.remove(job)
-
     def wanting_a_manager(self):
         return [job for job in self.queue if job.ad.managed or job.ad.status != HELD]
 
+    def kill_manager(self, why="out of the blue"):
+        if self.manager:
+            self.manager.process.kill(why)
+
+    def manager_died(self):
+        self._restart_at = now() + self._world.random.choice((10, 10, 10, 400))
+
     def _note(self, job, text):
-        self._trace("user", f"{job.name} {text}")
-        self._changed()
+        self._world.trace("user", f"{job.name} {text}")
+        self._call_manager()
+
+    def _call_manager(self):
+        if self.manager and self.manager.alive:
+            self.manager.contact_soon()
+        elif now() >= self._restart_at and self.wanting_a_manager():
+            self._world.trace("manager", f"starts for {self.name}")
+            self.manager = Manager(self._world, self)
+        if not self._ticking:
+            self._ticking = asyncio.get_running_loop().call_later(_INTERVAL, self._tick)
+
+    def _tick(self):
+        self._ticking = None
+        for job in list(self.queue):
+            if job.will_be_released:
+                self.release(job)
+            if job.ad.status == REMOVED and not (job.ad.managed or job.ad.token):
+                self.queue.remove(job)
+        self._call_manager()

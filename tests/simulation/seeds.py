@@ -4,10 +4,20 @@ import asyncio
 import random
 from math import inf
 
+from tests.simulation import judge, refusals
 from tests.simulation.cloud import BRIEF_IMAGE, ENDLESS_IMAGE, LOW_PRICE, now
+from tests.simulation.jobs import HELD, Job
 from tests.simulation.manager import Knobs
 from tests.simulation.network import HANG, Outage
-from tests.simulation.schedd import BY_USER, HELD, IDLE, RUNNING, Job
+from tests.simulation.schedd import Schedd
+from tests.simulation.troubles import (
+    DATA_FILE,
+    DURING_THE_STORM,
+    TROUBLES,
+    TYPES,
+    ZONES,
+    draw_denial,
+)
 from tests.simulation.world import play
 
 _CALM_SECONDS = 3600  # for the queue to come to rest
@@ -19,25 +29,40 @@ _OUTAGE_ACTIONS = (
     *("", "", "", "", "Describe", *["RunInstances", "TerminateInstances"] * 3),
     *("RequestSpot", "CancelSpot", "DescribeSpot", "CreateKeyPair", "DeleteKeyPair"),
 )
+_COMMANDS = {
+    "TerminateInstances": "STOP",
+    "CancelSpot": "STOP_SPOT",
+    "RunInstances": "START",
+    "RequestSpot": "START_SPOT",
+    "CreateKeyPair": "CREATE_KEYPAIR",
+}
 
 
-def run_seed(seed, trace=None):
-    batching = random.Random(f"batch {seed}").random() < 0.4
-    return play(_story, seed, trace, batch_launches=batching)
+def run_seed(seed, troubles=None, trace=None):
+    """Without `troubles`, the seed draws its own."""
+    draw = random.Random(f"troubles {seed}")
+    batching = draw.random() < 0.4
+    if troubles is None:
+        troubles = [name for name, share in TROUBLES.items() if draw.random() < share]
+    return play(lambda world: _story(world, troubles), seed, trace, batch_launches=batching)
 
 
-async def _story(world):
+async def _story(world, troubles):
+    world.troubles = troubles
     await _storm(world)
-    schedd = world.schedd
     await _come_to_rest(world)
-    for job in list(schedd.queue):
-        schedd.release(job)
+    await _release_all(world)
+    if "fatal" in troubles:
+        await _fatal_fault_alone(world)
+        await _come_to_rest(world)
+        await _release_all(world)
+    for job in world.queue:
+        job.schedd.remove(job)
     await _come_to_rest(world)
-    for job in list(schedd.queue):
-        schedd.remove(job)
-    await _come_to_rest(world)
-    world.judge_lives()
-    world.manager.process.end()
+    judge.lives(world)
+    for schedd in world.schedds:
+        if schedd.manager:
+            schedd.manager.process.end()
 
 
 async def _storm(world):
@@ -51,12 +76,14 @@ async def _storm(world):
     kill_rate = draw.choice((0, 0, 0.01, 0.04))
     world.kills_at = lambda point: now() < seconds and draw.random() < kill_rate
     ends = max([seconds, *(outage.ends for outage in outages)])
-    world.trace("plan", f"{world.settings.batch_launches=} {world.habits} {world.knobs}")
+    world.trace("plan", f"{world.troubles} {world.settings.batch_launches=}")
+    world.trace("plan", f"{world.habits} {world.knobs}")
     world.trace("plan", f"{world.network.fault_rate=} {kill_rate=} {seconds=} {outages}")
-    acts = [_crash(world, draw.uniform(0, ends)) for _ in range(draw.choice((0, 0, 1)))]
-    for cluster in range(draw.randint(1, 3)):
+    acts = [act(world, seconds) for name, act in DURING_THE_STORM.items() if name in world.troubles]
+    acts += [_crash(world, draw.uniform(0, ends)) for _ in range(draw.choice((0, 0, 1)))]
+    for number, size in enumerate(_cluster_sizes(world)):
         submitted = draw.choice((0, draw.uniform(0, seconds)))
-        acts += [_use(world, job, submitted, ends) for job in _cluster(world, cluster)]
+        acts += [_use(world, job, submitted, ends) for job in _cluster(world, number, size)]
     await asyncio.gather(asyncio.sleep(ends), *acts)
     world.network.fault_rate, world.habits.capacity = 0, inf
     world.trace("plan", "calm")
@@ -69,8 +96,15 @@ def _set_habits(world):
     habits.page_size = draw.choice((3, 1000, 1000))
     habits.capacity = draw.choice((0, 2, inf, inf, inf))
     habits.quotas = draw.random() < 0.5
+    habits.binds_refused = draw.random() < 0.5
     world.cloud.race_rate = 0.3
     world.knobs = draw.choice((Knobs(), Knobs(), Knobs(pending=3, submitted=2)))
+    if "hundred" in world.troubles:
+        habits.page_size, habits.capacity = 20 * habits.page_size, 20 * habits.capacity
+        world.knobs = draw.choice((Knobs(), Knobs(pending=50)))
+    if "servers" in world.troubles:  # one schedd may run several grid managers for one user
+        names = draw.choice((["schedd"], ["second"], ["schedd", "second"]))
+        world.schedds += [Schedd(world, name) for name in names]
 
 
 def _outage(draw, within):
@@ -80,18 +114,36 @@ def _outage(draw, within):
     return Outage(begins, begins + seconds, fault, action)
 
 
-def _cluster(world, number):
+def _cluster_sizes(world):
+    draw = world.random
+    if "hundred" in world.troubles:
+        return draw.choice(([100], [50, 50], [70, 20, 10]))
+    return [draw.randint(1, 4) for _ in range(draw.randint(1, 3))]
+
+
+def _cluster(world, number, size):
     draw = world.random
     image = draw.choice((BRIEF_IMAGE, ENDLESS_IMAGE, ENDLESS_IMAGE))
     price = draw.choice((None, None, None, "1", "1", LOW_PRICE))
+    wishes = {"price": price if world.habits.honours_tokens else None}
+    if "user-data" in world.troubles:
+        wishes["data_file"] = DATA_FILE
+    if "lists" in world.troubles and draw.random() < 0.8:
+        wishes |= _lists(draw)
     saves_key = draw.random() < 0.25
-    for name in [f"job{number}{letter}" for letter in "abcd"[: draw.randint(1, 4)]]:
-        key_file = f"/keys/{name}" if saves_key else None
-        yield Job(name, image, price if world.habits.honours_tokens else None, key_file)
+    for name in [f"job{number}_{place}" for place in range(size)]:
+        yield Job(name, image, key_file=f"/keys/{name}" if saves_key else None, **wishes)
+
+
+def _lists(draw):
+    subnets = [f"subnet-{zone}" for zone in ZONES]
+    place = draw.choice(({}, {"zone": ",".join(ZONES)}, {"subnet": ", ".join(subnets)}))
+    types = TYPES[: draw.randint(1 if place else 2, len(TYPES))]
+    return {"price": None, "type": ", ".join(types), **place}
 
 
 async def _use(world, job, submitted, ends):
-    draw, schedd = world.random, world.schedd
+    draw, schedd = world.random, world.random.choice(world.schedds)
     await asyncio.sleep(submitted)
     schedd.submit(job)
     hold, release, remove = schedd.hold, schedd.release, schedd.remove
@@ -105,36 +157,65 @@ async def _use(world, job, submitted, ends):
 
 async def _crash(world, seconds):
     await asyncio.sleep(seconds)
-    if world.manager:
-        world.manager.process.kill()
+    world.random.choice(world.schedds).kill_manager()
 
 
 async def _come_to_rest(world):
-    queue, latest = world.schedd.queue, now() + _CALM_SECONDS
-    while not all(_is_at_rest(world, job) for job in queue) and now() < latest:
+    latest = now() + _CALM_SECONDS
+    while not all(judge.is_at_rest(world, job) for job in world.queue) and now() < latest:
         await asyncio.sleep(30)
-        for job in queue:
-            world.judge_key(job)
-    for job in queue:
-        ad = job.ad
-        if not _is_at_rest(world, job):
-            world.report("stuck", job, f"{ad.status}, {ad.remote_status}")
-        elif ad.status == HELD and ad.hold_code != BY_USER:
-            world.report("held", job, f"{ad.hold_code} {ad.hold_reason}")
-        elif ad.status == HELD and (alive := [t.id for t in world.things_of(job) if t.alive]):
-            world.report("runs while held", job, " ".join(alive))
+    for job in world.queue:
+        judge.rest(world, job)
+        judge.key(world, job)
 
 
-def _is_at_rest(world, job):
-    ad = job.ad
-    if ad.status == HELD:
-        return not (ad.managed or world.schedd.will_release(job))
-    if ad.status not in (IDLE, RUNNING):
-        return False
-    if world.manager.keeps_waiting(job):
-        return True
-    if job.price == LOW_PRICE and not ad.instance:
-        thing, state = world.cloud.bids.get(ad.request), "open"
-    else:
-        thing, state = world.cloud.machines.get(ad.instance), "running"
-    return bool(thing) and thing.stops == inf and ad.remote_status == state
+async def _release_all(world):
+    """Whatever was fatal has been mended, so it excuses no further hold."""
+    world.network.causes_given.clear()
+    for schedd in world.schedds:
+        if schedd.manager and schedd.manager.keys_refused:  # it never pings again
+            schedd.kill_manager("restarted for its keys")
+    for job in world.queue:
+        job.schedd.release(job)
+    await _come_to_rest(world)
+
+
+async def _fatal_fault_alone(world):
+    """With nothing else wrong, each job that a fatal fault strikes must hear its cause in time."""
+    draw = world.random
+    stops = draw.random() < 0.6 and bool(world.queue)
+    denial = draw_denial(draw, refusals.OF_STOPS if stops else refusals.OF_LAUNCHES)
+    world.trace("plan", f"{denial} begins")
+    world.network.denials.append(denial)
+    jobs = world.queue if stops else list(_cluster(world, "late", draw.randint(1, 4)))
+    for job in jobs:
+        job.first_asked.clear()
+        if stops:
+            draw.choice((job.schedd.remove, job.schedd.remove, job.schedd.hold))(job)
+        else:
+            draw.choice(world.schedds).submit(job)
+    latest = now() + 4 * judge.REPORT_SECONDS
+    while now() < latest and not all(_is_let_go(job) for job in jobs):
+        await asyncio.sleep(30)
+    for job in jobs:
+        _judge_denial(world, job, denial)
+    world.trace("plan", "it is mended")
+    world.network.denials.remove(denial)
+
+
+def _is_let_go(job):
+    return job not in job.schedd.queue or (job.ad.status == HELD and not job.ad.managed)
+
+
+def _judge_denial(world, job, denial):
+    denied = [command for action, command in _COMMANDS.items() if action.startswith(denial.action)]
+    if not (command := next((asked for asked in job.first_asked if asked in denied), None)):
+        return
+    if command == "STOP":
+        machine = world.cloud.machines.get(job.ad.instance)
+        if machine and denial.single and not machine.protected:
+            judge.spared(world, job, machine)
+        elif any(thing.stops == inf for thing in world.things_of(job)):
+            judge.denied(world, job, command, denial)
+    elif command != "STOP_SPOT" or any(thing.alive for thing in world.things_of(job)):
+        judge.denied(world, job, command, denial)

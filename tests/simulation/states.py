@@ -3,8 +3,9 @@
 A state is a method. It returns the next state, or nothing to wait until the job is woken.
 """
 
+from tests.simulation import judge
 from tests.simulation.cloud import now
-from tests.simulation.schedd import COMPLETED, IDLE, REMOVED, RUNNING
+from tests.simulation.jobs import COMPLETED, HELD, IDLE, REMOVED, RUNNING
 from tests.simulation.tracker import MISSING, Tracker
 
 _START_INTERVAL = 300
@@ -22,7 +23,7 @@ class JobStates(Tracker):
             return None
         if self.manager.keys_refused:
             gone = ad.status == REMOVED and not ad.token
-            return self.leave if gone else self._hold("41/9", "The keys were refused.")
+            return self.leave if gone else self._hold("37/9", self.manager.keys_refused)
         if not ad.token:
             return self.start_afresh
         if not self._on_amazon:
@@ -38,7 +39,8 @@ class JobStates(Tracker):
         ad = self.ad
         self._retries = 0
         self.manager.free_slot(self)
-        ad.token = ad.instance = ad.request = ad.server_type = None
+        ad.token = ad.instance = ad.server_type = None
+        self.own_request(None)
         self._assume(None)
         if not self._unwanted:
             ad.status = IDLE
@@ -80,9 +82,11 @@ class JobStates(Tracker):
             if self._unwanted and self._last_start < 0:
                 self.job.dropped_for_want_of_a_slot = ad.token
             return self.leave if self._unwanted else None
-        nothing = [None] * 3
-        launch = (self.job.image, ad.key, *nothing, *nothing, ad.token, *nothing, "1", *nothing)
-        result = self._ask("START", *launch)
+        job = self.job
+        where = job.type, job.zone, job.subnet, None
+        launch = job.image, ad.key, None, job.data_file, *where, ad.token, None, None, None, "1"
+        parameters = [word for pair in job.parameters.items() for word in pair]
+        result = self._ask("START", *launch, None, None, *parameters, None)
         return result and self._after_start(result)
 
     def _after_start(self, result):
@@ -112,10 +116,17 @@ class JobStates(Tracker):
         if not self._is_saved("instance"):
             return None
         if self.job.price:
-            self.ad.request = self._reason = None
+            self._forget_request()
         return self.watch
 
+    def _forget_request(self):
+        self.own_request(None)
+        self._reason = None
+
     def watch(self):
+        if self._remote == "stopped":
+            self._retries, self._completes_after_stop = 0, True
+            return self.stop
         if self._unwanted:
             return self.stop
         if self._take_news():
@@ -123,17 +134,22 @@ class JobStates(Tracker):
         return self.complete if self._remote == "terminated" else None
 
     def read_news(self):
+        if self._unwanted:
+            return self.watch
         if self._remote == MISSING:
             self._remote, self._reason = "terminated", None
         if self._remote in ("running", "shutting-down", "terminated"):
             self.ad.status = RUNNING
         if self._reason and self._reason not in _NORMAL_ENDS:
-            return self._hold("43/14", f"The instance ended with {self._reason}.")
+            return self._hold("41/14", f"The instance ended with {self._reason}.")
         return self.watch
 
     def complete(self):
-        self.ad.status = COMPLETED
-        self.manager.world.judge_completion(self.job, self.ad.instance)
+        if self.ad.status == HELD:
+            return self.start_afresh
+        if self.ad.status != REMOVED:
+            self.ad.status = COMPLETED
+            judge.completion(self.manager.world, self.job, self.ad.token)
         return self.leave
 
     def stop(self):
@@ -155,6 +171,8 @@ class JobStates(Tracker):
             return None
         trusted = self._remote == "shutting-down" and self._on_amazon
         if trusted or self._remote in ("terminated", MISSING):
+            if self._completes_after_stop:
+                return self.complete
             return self.leave if self.ad.status == REMOVED else self.start_afresh
         return self._try_again(self.stop, "42/16")
 
@@ -164,19 +182,19 @@ class JobStates(Tracker):
         if self._made_key and (self.leaves_queue or not ad.token):
             if not self._ask("DESTROY_KEYPAIR", ad.key):
                 return
-            self.manager.world.files.pop(self.job.key_file, None)
+            self.manager.world.host.files.pop(self.job.key_file, None)
         ad.managed, self.done = False, True
 
     def request_spot(self):
-        job, nothing = self.job, [None] * 6
-        result = self._ask(
-            "START_SPOT", job.image, job.price, self.ad.key, *nothing, self.ad.token, *nothing[:4]
-        )
+        job, ad = self.job, self.ad
+        where = job.type, job.zone, job.subnet, None
+        request = job.image, job.price, ad.key, None, job.data_file, *where, ad.token
+        result = self._ask("START_SPOT", *request, None, None, None, None)
         if not result:
             return None
         if result[0] != "0":
             return self._hold("40/17", result[-1])
-        (self.ad.request,) = result[1:]
+        self.own_request(*result[1:])
         self._assume("pending")
         return self.watch_request
 
@@ -212,7 +230,8 @@ class JobStates(Tracker):
             return self.cancel_request
         if self._remote in ("open", "pending"):
             return self.watch_request
-        return self._hold("41/20", f"The spot request is {self._remote}.")
+        code = "37/20" if self._remote == "cancelled" else "38/21"
+        return self._hold(code, f"The spot request is {self._remote}.")
 
     def cancel_request(self):
         self._assume("cancelling-spot")
@@ -233,5 +252,5 @@ class JobStates(Tracker):
             return self.keep_instance
         if self._remote != "cancelled":
             return self._try_again(self.cancel_request, "42/18")
-        self.ad.request = self._reason = None
+        self._forget_request()
         return self.leave

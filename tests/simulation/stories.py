@@ -5,9 +5,9 @@ import inspect
 from math import inf
 
 from tests.simulation.cloud import ENDLESS_IMAGE, now
+from tests.simulation.jobs import Job
 from tests.simulation.network import Outage
 from tests.simulation.process import Process
-from tests.simulation.schedd import Job
 from tests.simulation.world import play
 
 

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from tests.simulation.cloud import BRIEF_IMAGE
+from tests.simulation.host import BROKEN, WORKING
 from tests.simulation.stories import Gahp, alive, outage, recovery, story
 
 TOKENS = ["one", "two", "three", "four"]
@@ -67,6 +68,7 @@ async def test_a_kill_at_any_point_leaves_no_spare(world, survived):
 @pytest.mark.parametrize("lacking", ["ledger", "tokens"])
 @story(batch_launches=True)
 async def test_launches_go_singly_where_a_batch_could_not_be_traced(world, lacking):
-    world.disk_works, world.habits.honours_tokens = lacking != "ledger", lacking != "tokens"
+    world.host.disk = BROKEN if lacking == "ledger" else WORKING
+    world.habits.honours_tokens = lacking != "tokens"
     assert sorted(await launch_all(Gahp(world))) == alive(world)
     assert world.network.calls["RunInstances"] == len(TOKENS)

@@ -6,7 +6,8 @@ import pytest
 
 from ec2gahp.model import Peer
 from tests.simulation.cloud import BRIEF_IMAGE, BY_THE_MARKET, LOW_PRICE, now
-from tests.simulation.network import PASSING_FAULTS
+from tests.simulation.host import BROKEN
+from tests.simulation.network import PAGES, PASSING_FAULTS
 from tests.simulation.stories import Gahp, alive, outage, story, until
 
 
@@ -15,7 +16,7 @@ def hide(world, thing, seconds):
     {**world.cloud.machines, **world.cloud.bids}[thing].born = now() + seconds
 
 
-@pytest.mark.parametrize("fault", PASSING_FAULTS)
+@pytest.mark.parametrize("fault", PASSING_FAULTS + PAGES)
 @story()
 async def test_rule_1_a_fault_is_retried_under_one_token(world, fault):
     world.network.fail_next("RunInstances", fault)
@@ -98,7 +99,7 @@ async def test_rule_3_not_found_means_not_yet(world):
 async def test_rule_3_no_stop_is_acknowledged_that_could_be_forgotten(world):
     gahp = Gahp(world)
     instance = await gahp.launched("token")
-    world.disk_works = False
+    world.host.disk = BROKEN
     outage(world, seconds=100)
     assert await gahp.request("EC2_VM_STOP", instance) == ["0"]
     assert not alive(world)

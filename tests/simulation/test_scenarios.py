@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.simulation.cloud import BRIEF_IMAGE, LOW_PRICE
-from tests.simulation.schedd import HELD, RUNNING
+from tests.simulation.jobs import HELD, RUNNING
 from tests.simulation.stories import alive, outage, recovery, story, submit, until
 
 
@@ -81,7 +81,7 @@ async def test_the_saved_key_is_the_live_one_after_a_kill(world, point, price):
     job = submit(world, price=price, key_file="/key")
     await running(job)
     assert world.kills == 1
-    assert world.files["/key"] == world.cloud.machines[job.ad.instance].fingerprint
+    assert world.host.files["/key"] == world.cloud.machines[job.ad.instance].fingerprint
 
 
 @story()
@@ -91,7 +91,7 @@ async def test_a_spot_job_gets_the_key_pair_that_it_was_held_for(world):
     await until(lambda: job.ad.status == HELD)
     recovery(world)
     await running(job)
-    assert world.files["/key"] == world.cloud.machines[job.ad.instance].fingerprint
+    assert world.host.files["/key"] == world.cloud.machines[job.ad.instance].fingerprint
 
 
 @story()
@@ -100,11 +100,11 @@ async def test_a_key_pair_that_outlived_its_private_key_is_replaced(world):
     await running(job)
     outage(world, "DeleteKeyPair")
     await put_on_hold(world, job)
-    assert not world.files
+    assert not world.host.files
     recovery(world)
     world.schedd.release(job)
     await running(job)
-    assert world.files["/key"] == world.cloud.machines[job.ad.instance].fingerprint
+    assert world.host.files["/key"] == world.cloud.machines[job.ad.instance].fingerprint
 
 
 @story()

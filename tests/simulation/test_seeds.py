@@ -24,7 +24,7 @@ def test_every_promise_is_kept(first):
 def test_a_seed_always_tells_the_same_story():
     def story():
         lines = []
-        run_seed(1, lambda *line: lines.append(line))
+        run_seed(1, trace=lambda *line: lines.append(line))
         return lines
 
     assert story() == story()
@@ -33,7 +33,7 @@ def test_a_seed_always_tells_the_same_story():
 def assert_some_seed_finds(*kinds):
     missing = set(kinds)
     for seed in range(_MOST_SEEDS_TO_FAIL):
-        missing -= {finding.kind for finding in run_seed(seed).findings}
+        missing -= {finding.kind for finding in run_seed(seed, ()).findings}
         if not missing:
             return
     pytest.fail(f"no seed found: {missing}")

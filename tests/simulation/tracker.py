@@ -3,8 +3,9 @@
 import dataclasses
 from math import inf
 
+from tests.simulation import judge
 from tests.simulation.cloud import now
-from tests.simulation.schedd import HELD, REMOVED
+from tests.simulation.jobs import HELD, REMOVED
 
 MISSING = "not-found"
 _RETRIES = 3
@@ -23,6 +24,7 @@ class Tracker:
         self._remote = self.ad.remote_status
         self._reason = None
         self._news = self._ever_seen = self._missed_before = self._awaits_schedd = False
+        self._completes_after_stop = False
         self._retries = 0
         self._last_start = -inf
         self._wants_key = bool(job.key_file)
@@ -30,6 +32,7 @@ class Tracker:
         if self.ad.instance:
             manager.take_slot(self, by_right=True)
             self._own(self.ad.instance)
+        self.own_request(self.ad.request)
         self.wake()
 
     # What the manager calls.
@@ -46,6 +49,14 @@ class Tracker:
             if self._state == self.seek or self.job.price:
                 self._alert()
         self._update(state)
+
+    def own_request(self, request):
+        """A request that gives way to another stays in the manager's table."""
+        if request:
+            self.manager.by_request[request] = self
+        else:
+            self.manager.by_request.pop(self.ad.request, None)
+        self.ad.request = request
 
     def miss(self):
         self._reason = None
@@ -101,7 +112,7 @@ class Tracker:
 
     def _own(self, instance):
         self.ad.instance = instance
-        self.job.names.add(instance)
+        judge.ownership(self.manager.world, self.job, instance)
         self.manager.by_instance[instance] = self
 
     def _is_saved(self, *names):
@@ -113,6 +124,7 @@ class Tracker:
         """The result once it is there. Nothing is sent while the resource counts as down."""
         if self._asked != command and not self.manager.down:
             self._asked, self._result = command, None
+            self.job.first_asked.setdefault(command, now())
             self.manager.request(self._take_result, f"EC2_VM_{command}", *arguments)
         result, self._result = self._result, None
         if result:
@@ -128,11 +140,11 @@ class Tracker:
     def _hold(self, code, reason):
         ad = self.ad
         self.manager.world.trace("job", f"{self.job.name} gives up: {code} {reason}")
+        self.job.given_up = now(), code, reason
         if ad.status != HELD:
             ad.on_release = REMOVED if ad.status == REMOVED else ad.on_release
             ad.status, ad.hold_code, ad.hold_reason = HELD, code, reason
             ad.system_holds += 1
-            self.job.held_at = now()
         else:
             self.job.unrecorded_hold = code, reason
         return self.leave

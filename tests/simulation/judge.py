@@ -1,0 +1,121 @@
+"""The promise, as checks on what really happened in the cloud and the queues."""
+
+import itertools
+from collections import Counter
+from math import inf
+
+from tests.simulation.cloud import BY_A_CALL, BY_ITSELF, BY_THE_MARKET, LOW_PRICE, Machine, now
+from tests.simulation.jobs import BY_USER, HELD, IDLE, RUNNING
+
+REPORT_SECONDS = 300  # from a job's first request to its hold, if nothing else goes wrong
+
+
+def completion(world, job, token):
+    machines = [
+        thing
+        for thing in world.things_of(job)
+        if isinstance(thing, Machine) and world.token_of(thing) == token
+    ]
+    if alive := [machine.id for machine in machines if machine.alive]:
+        world.report("completed alive", job, f"{alive[0]} still runs")
+    elif not any(machine.reason in (BY_ITSELF, BY_THE_MARKET) for machine in machines):
+        ends = ", ".join(f"{m.id}: {m.ending.code if m.ending else m.reason}" for m in machines)
+        world.report("completed unfinished", job, ends or "it had no instance")
+
+
+def key(world, job):
+    for machine in _alive(world, job) if job.key_file and job.ad.instance else ():
+        saved = world.host.files.get(job.key_file)
+        if isinstance(machine, Machine) and saved != machine.fingerprint:
+            world.report("wrong key", job, f"{machine.id} wants {machine.fingerprint}: {saved}")
+
+
+def is_at_rest(world, job):
+    ad = job.ad
+    if ad.status == HELD:
+        return not (ad.managed or job.will_be_released)
+    if ad.status not in (IDLE, RUNNING):
+        return False
+    if job.schedd.manager and job.schedd.manager.keeps_waiting(job):
+        return True
+    waits = job.price == LOW_PRICE and not ad.instance
+    if ad.remote_status != ("open" if waits else "running"):
+        return False
+    return any(
+        isinstance(thing, Machine) != waits and thing.stops == thing.ends == inf
+        for thing in world.things_of(job)
+    )
+
+
+def rest(world, job):
+    """A hold must be the user's, or name a fault that struck and that waiting would not cure."""
+    ad = job.ad
+    if not is_at_rest(world, job):
+        world.report("stuck", job, f"{ad.status}, {ad.remote_status}")
+    elif ad.status == HELD and ad.hold_code != BY_USER:
+        if not (_names_a_denial(world, ad.hold_reason) or _names_an_ending(world, job)):
+            world.report("held", job, f"{ad.hold_code} {ad.hold_reason}")
+    elif ad.status == HELD and (alive := [thing.id for thing in _alive(world, job)]):
+        refused = _names_a_denial(world, job.unrecorded_hold[1])
+        if not refused:
+            world.report("runs while held", job, " ".join(alive))
+
+
+def _names_a_denial(world, reason):
+    return any(cause in reason for cause in world.network.causes_given)
+
+
+def _names_an_ending(world, job):
+    """One ending may hold its job once: a release has to get past it."""
+    for thing in world.things_of(job):
+        is_news = thing.ends <= now() and thing not in world.endings_told
+        if is_news and thing.ending.holds and thing.ending.code in job.ad.hold_reason:
+            world.endings_told.add(thing)
+            return True
+    return False
+
+
+def denied(world, job, command, denial):
+    """The job asked for what a denial forbids."""
+    asked, (told, _, reason) = job.first_asked[command], job.given_up
+    if told < asked or denial.cause not in reason:
+        world.report("unreported", job, f"{denial.cause} for {command}; the hold: {reason!r}")
+    elif told - asked > REPORT_SECONDS:
+        world.report("reported late", job, f"{denial.cause} after {told - asked:.0f} s")
+
+
+def spared(world, job, machine):
+    """The job asked for a stop that was allowed, next to others that were not."""
+    if machine.stops > job.first_asked["STOP"] + REPORT_SECONDS:
+        world.report("blocked", job, f"{machine.id} ran on, although only others are protected")
+
+
+def lives(world):
+    """No two things of one job lived at the same time, and every instance had a job."""
+    owners = {}
+    for job in world.jobs:
+        things = sorted(world.things_of(job), key=lambda thing: thing.born)
+        owners |= dict.fromkeys(things, job)
+        for first, second in itertools.pairwise(things):
+            if second.born < first.stops - 1e-6:
+                world.report("duplicate", job, f"{second.id} began while {first.id} lived")
+        # Another instance may take the place of one that EC2 ended.
+        machines = [t for t in things if isinstance(t, Machine) and not (t.ending or t.bid)]
+        for token, count in Counter(map(world.token_of, machines)).items():
+            if count > 1:
+                world.report("launched again", job, f"{token} has had {count} instances")
+    for thing in world.cloud.alive():
+        world.report("leak", owners.get(thing), f"{thing.id} is alive at the end")
+    for machine in world.cloud.machines.values():
+        if machine not in owners and not machine.alive and machine.reason != BY_A_CALL:
+            world.report("spare", None, f"{machine.id} ran for no job")
+
+
+def ownership(world, job, instance):
+    machine = world.cloud.machines.get(instance)
+    if machine and world.token_of(machine) not in job.tokens:
+        world.report("shared", job, f"it was given {instance}, which is not its own")
+
+
+def _alive(world, job):
+    return [thing for thing in world.things_of(job) if thing.alive]
