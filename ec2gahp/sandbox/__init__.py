@@ -7,12 +7,16 @@
         box.fail("error", "CreateTags", code="TagLimitExceeded", status=400)
         box.fail("lag", seconds=8)          # every kind is in docs/sandbox.md
         box.heal()                          # or box.heal("lag")
-        box.calls                           # .service .action .params .headers .status .fault
+        box.fail("no-capacity", type="m5.*", zone=ZONES[0], market="spot")
+        box.fail("403", "TerminateInstances", naming=instance_id)
+        box.calls               # .service .action .params .headers .status .code .fault .hidden
+        box.struck("lag")       # how often a kind has hit
 
 The true state, whatever the faults:
 
     box.instances()        # .id .state .token .key .tags .user_data .type ...: ec2.cloud.Instance
     box.alive()            # a list of the ids that are not terminated
+    box.volume_tags(instance_id)
     box.spot_requests()    # .id .state .status .token .launch_group .instance_id
     box.fleets()           # .id .state .token .params
     box.key_pairs()        # name -> private key
@@ -21,6 +25,9 @@ The true state, whatever the faults:
 Things that happen in a cloud:
 
     box.shut_down(instance_id, reason="Client.InstanceInitiatedShutdown")
+    box.stop(instance_id, reason="Server.ScheduledStop")
+    box.reclaim(instance_id)
+    box.end_spot_request(spot_request_id, state, status)
     box.fulfil(spot_request_id)             # a bid under SPOT_PRICE stays open until then
     box.protect(instance_id)                # against TerminateInstances
     box.require_keys(access, secret, token=None)        # verify signatures from now on
@@ -38,8 +45,9 @@ With `client_certificates=True`, TLS demands the pair `box.client_cert_file` and
 """
 
 from ec2gahp.sandbox.box import Sandbox
+from ec2gahp.sandbox.ec2.cloud import SUBNETS, ZONES
 from ec2gahp.sandbox.ec2.launches import IMAGE
 from ec2gahp.sandbox.ec2.spot import SPOT_PRICE
 from ec2gahp.sandbox.messages import Call
 
-__all__ = ["IMAGE", "SPOT_PRICE", "Call", "Sandbox"]
+__all__ = ["IMAGE", "SPOT_PRICE", "SUBNETS", "ZONES", "Call", "Sandbox"]

@@ -10,7 +10,7 @@ from ec2gahp.sandbox.annex import Invocation
 from ec2gahp.sandbox.backend import Backend, boto3_client
 from ec2gahp.sandbox.certificates import Certificates
 from ec2gahp.sandbox.ec2 import spot
-from ec2gahp.sandbox.ec2.cloud import SELF_SHUTDOWN, Cloud, Fleet, Instance, SpotRequest
+from ec2gahp.sandbox.ec2.cloud import RECLAIMED, SELF_SHUTDOWN, Cloud, Fleet, Instance, SpotRequest
 from ec2gahp.sandbox.faults import HANDSHAKE, Fault, Faults, make_fault
 from ec2gahp.sandbox.front import Front
 from ec2gahp.sandbox.listener import Listener
@@ -88,6 +88,10 @@ class Sandbox:
     def heal(self, kind: str | None = None) -> None:
         self._faults.heal(kind)
 
+    def struck(self, kind: str) -> int:
+        """How often faults of this kind have hit, healed ones included."""
+        return self._faults.struck[kind]
+
     def require_keys(self, access_key: str, secret_key: str, token: str | None = None) -> None:
         """Accept these keys, and from now on only keys that were named here."""
         self._front.keys[access_key] = Keys(secret_key, token)
@@ -107,11 +111,27 @@ class Sandbox:
     def fleets(self) -> list[Fleet]:
         return self._cloud.fleets.all()
 
+    def volume_tags(self, instance_id: str) -> dict[str, str]:
+        """Those of the instance's root volume."""
+        root = next(iter(self._cloud.instances[instance_id].volumes.values()))
+        return self._cloud.volumes[root].tags
+
     def key_pairs(self) -> dict[str, str]:
         return {pair.id: pair.material for pair in self._cloud.key_pairs.all()}
 
     def shut_down(self, instance_id: str, reason: str = SELF_SHUTDOWN) -> None:
-        self._cloud.terminate(instance_id, reason)
+        self._cloud.end(instance_id, reason)
+
+    def stop(self, instance_id: str, reason: str = "Server.ScheduledStop") -> None:
+        self._cloud.end(instance_id, reason, "stopped")
+
+    def reclaim(self, instance_id: str) -> None:
+        self._cloud.end(instance_id, RECLAIMED)
+
+    def end_spot_request(self, spot_request_id: str, state: str, status: str) -> None:
+        """Its instance, if it has one, runs on."""
+        with self._cloud.lock:
+            self._cloud.spot_requests.change(spot_request_id, state=state, status=status)
 
     def protect(self, instance_id: str, protected: bool = True) -> None:
         with self._cloud.lock:

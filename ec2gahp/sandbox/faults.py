@@ -4,26 +4,30 @@ import math
 import random
 import threading
 import time
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from ec2gahp.sandbox.messages import Call
 
 _STATUSES = ("500", "502", "503", "504")
+_FOR_ALL = ("times", "rate", "naming")
 _ERROR = ("code", "status", "message")
 
 # Each kind, with the details that it takes. docs/sandbox.md says what they do.
 BEFORE: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("reset-before", "outage", "foreign", "throttle", "401", "403"), ()),
+    **dict.fromkeys(("reset-before", "outage", "throttle", "401", "403"), ()),
     **dict.fromkeys(_STATUSES, ()),
     "error": _ERROR,
+    "foreign": ("status",),
     "hang": ("seconds",),
 }
 AFTER: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(("reset-after", "foreign-after", "cut", "cut-document"), ()),
+    **dict.fromkeys(("reset-after", "cut", "cut-document"), ()),
     **{f"{status}-after": () for status in _STATUSES},
     "error-after": _ERROR,
+    "foreign-after": ("status",),
     **dict.fromkeys(("hang-after", "slow", "drip"), ("seconds",)),
 }
 HANDSHAKE: dict[str, tuple[str, ...]] = {"tls": (), "untrusted": ()}
@@ -31,16 +35,23 @@ KINDS = {
     **BEFORE,
     **AFTER,
     **HANDSHAKE,
+    "delay": ("seconds",),
     "clock": ("seconds",),
     "lag": ("seconds",),
     "stale": ("seconds",),
     "omit": ("id",),
     "pages": ("size",),
     "empty-pages": (),
-    "no-capacity": ("code", "status", "capacity"),
+    "no-capacity": (*_ERROR, "capacity", "type", "zone", "market"),
     "spot-open": (),
+    "spot-ends": ("state", "code"),
+    "instance-ends": ("state", "code"),
+    "shutting-down": ("seconds",),
+    "demand-tags": ("keys",),
+    "demand-imdsv2": (),
     "quotas": (),
     "openstack": (),
+    "simulator": (),
     "sqs-twice": (),
     "sqs-late": ("seconds",),
     "sqs-shuffle": (),
@@ -56,6 +67,11 @@ _NUMBERS: dict[str, tuple[type, float, float]] = {
     "capacity": (int, 0, math.inf),
 }
 _CLOCK_OFFSET = (float, -1e9, 1e9)
+_CHOICES = {
+    ("no-capacity", "market"): ("on-demand", "spot"),
+    ("spot-ends", "state"): ("failed", "closed", "cancelled", "disabled"),
+    ("instance-ends", "state"): ("terminated", "stopped"),
+}
 
 
 @dataclass
@@ -64,9 +80,18 @@ class Fault:
     action: str | None  # or a service's name
     times: int | None
     rate: float | None
+    naming: str | None  # the value of one of the call's parameters
     details: dict[str, Any]
     since: float = field(default_factory=time.monotonic)
     healed: threading.Event = field(default_factory=threading.Event)
+
+    def fits(self, call: Call | None) -> bool:
+        names = (None, call.action, call.service) if call else (None,)
+        named = self.naming is None or (call is not None and self.naming in call.params.values())
+        return self.times != 0 and self.action in names and named
+
+
+Test = Callable[[Fault], bool]
 
 
 def make_fault(kind: str, action: str | None, details: dict[str, Any]) -> Fault:
@@ -77,7 +102,8 @@ def make_fault(kind: str, action: str | None, details: dict[str, Any]) -> Fault:
     values = {k: _checked(kind, k, v) for k, v in details.items() if v is not None}
     if kind.startswith("error") and "code" not in values:
         raise ValueError(f"the fault {kind} needs a code")
-    return Fault(kind, action, values.pop("times", None), values.pop("rate", None), values)
+    times, rate, naming = (values.pop(name, None) for name in _FOR_ALL)
+    return Fault(kind, action, times, rate, naming, values)
 
 
 def parse_fault(text: str) -> Fault:
@@ -88,9 +114,11 @@ def parse_fault(text: str) -> Fault:
 
 
 def _checked(kind: str, name: str, value: Any) -> Any:
-    allowed = ("times", "rate", *KINDS[kind])
+    allowed = (*_FOR_ALL, *KINDS[kind])
     if name not in allowed:
         raise ValueError(f"the fault {kind} takes {', '.join(allowed)}, not {name!r}")
+    if value not in (choices := _CHOICES.get((kind, name), (value,))):
+        raise ValueError(f"{name} must be one of {', '.join(choices)}, not {value!r}")
     if name not in _NUMBERS:
         return value
     convert, least, most = _CLOCK_OFFSET if (kind, name) == ("clock", "seconds") else _NUMBERS[name]
@@ -106,6 +134,7 @@ def _checked(kind: str, name: str, value: Any) -> Any:
 class Faults:
     def __init__(self, seed: int) -> None:
         self.random = random.Random(seed)
+        self.struck: Counter[str] = Counter()
         self._faults: list[Fault] = []
         self._lock = threading.Lock()
 
@@ -123,16 +152,26 @@ class Faults:
     def armed(self, *kinds: str) -> bool:
         return any(fault.kind in kinds and fault.times != 0 for fault in self._faults)
 
-    def strike(self, kinds: str | Collection[str], call: Call | None = None) -> Fault | None:
+    def strike(
+        self, kinds: str | Collection[str], call: Call | None = None, where: Test = bool
+    ) -> Fault | None:
         """Use up the oldest fault of these kinds that hits the call."""
-        kinds = (kinds,) if isinstance(kinds, str) else kinds
-        names = (None, call.action, call.service) if call else (None,)
         with self._lock:
-            for fault in self._faults:
-                if fault.kind not in kinds or fault.action not in names or fault.times == 0:
-                    continue
-                if fault.rate is None or self.random.random() < fault.rate:
-                    if fault.times:
-                        fault.times -= 1
-                    return fault
-        return None
+            return next(self._hits(kinds, call, where), None)
+
+    def strike_all(self, kind: str, call: Call, where: Test) -> list[Fault]:
+        with self._lock:
+            return list(self._hits(kind, call, where))
+
+    def _hits(
+        self, kinds: str | Collection[str], call: Call | None, where: Test
+    ) -> Iterator[Fault]:
+        kinds = (kinds,) if isinstance(kinds, str) else kinds
+        for fault in self._faults:
+            if fault.kind not in kinds or not fault.fits(call) or not where(fault):
+                continue
+            if fault.rate is None or self.random.random() < fault.rate:
+                if fault.times:
+                    fault.times -= 1
+                self.struck[fault.kind] += 1
+                yield fault

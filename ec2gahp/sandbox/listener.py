@@ -33,6 +33,7 @@ class Listener:
         self._connections: set[socket.socket] = set()
         self.idle: set[socket.socket] = set()
         self._closed = threading.Event()
+        self._only_connection = threading.Lock()
         self._acceptor = threading.Thread(target=self._accept, name="sandbox", daemon=True)
         self._acceptor.start()
 
@@ -58,7 +59,8 @@ class Listener:
 
     def _serve(self, plain: socket.socket) -> None:
         # TLS takes over its socket, so it gets a duplicate, and `plain` can always be shut down.
-        with plain, contextlib.suppress(OSError):
+        turn = self._only_connection if self.faults.armed("simulator") else contextlib.nullcontext()
+        with plain, turn, contextlib.suppress(OSError):
             plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             with self._secured(plain.dup()) as connection:
                 _Exchange(connection, plain, self)

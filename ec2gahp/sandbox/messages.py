@@ -27,7 +27,9 @@ class Call:
     action: str = ""
     params: dict[str, Any] = field(default_factory=dict)
     status: int | None = None
+    code: str | None = None  # of the error that it got
     fault: str | None = None
+    hidden: set[str] = field(default_factory=set)  # ids whose true state a fault kept from it
     time: float = 0  # by the service's clock, which a fault may have moved
     request_id: str = field(default_factory=lambda: str(uuid.uuid4()))
 
@@ -63,6 +65,7 @@ class Refusal(Exception):
         self.status = status
 
     def reply(self, call: Call) -> Reply:
+        call.code = self.code
         if call.speaks_json:
             reply = json_reply({"__type": self.code, "message": self.message}, self.status)
             reply.headers["x-amzn-ErrorType"] = self.code

@@ -1,5 +1,6 @@
 import contextlib
 import email.utils
+import gzip
 import http.client
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -120,6 +121,7 @@ def test_what_lags_is_unknown_to_every_action(box, ec2, launch, listed, refusal)
     tag = {"Resources": [new], "Tags": [{"Key": "k"}]}
     assert refusal(ec2.create_tags, **tag)[0] == "InvalidInstanceID.NotFound"
     assert refusal(ec2.terminate_instances, InstanceIds=[new])[0] == "InvalidInstanceID.NotFound"
+    assert box.calls[-1].hidden == {new}
     box.heal("lag")
     box.fail("lag", seconds=0.2)
     wait_for(lambda: new in listed())
@@ -152,6 +154,49 @@ def test_openstack_ignores_tokens_and_shows_it(box, launch, send):
     assert "Server" not in headers
     assert b"UTF-8" not in body
     assert b"<requestId>" in body
+
+
+def test_a_load_balancer_answers_with_its_own_page(box, send):
+    box.fail("foreign", status=404)
+    status, body, headers = send(box.url, LAUNCH)
+    assert (status, body[:6], headers["Server"], box.alive()) == (404, b"<html>", None, [])
+
+
+def test_replies_are_compressed_on_request(box, send):
+    url = f"{box.url}?Action=DescribeInstances"
+    _, body, headers = send(url, headers={"Accept-Encoding": "gzip"})
+    assert headers["Content-Encoding"] == "gzip"
+    assert gzip.decompress(body).endswith(b"</DescribeInstancesResponse>")
+
+
+def test_the_flaws_of_htcondors_simulator(box, send):
+    def ask(action, **params):
+        return send(box.url, {"Action": action, **params})[1]
+
+    box.fail("simulator")
+    for _ in range(2):
+        send(box.url, LAUNCH | {"ImageId": "7", "ClientToken": "t"})
+    first, second = box.alive()
+    assert b"clientToken" not in ask("DescribeInstances")
+    assert b"<item>" not in ask(
+        "TerminateInstances", **{"InstanceId.1": first, "InstanceId.2": second}
+    )
+    assert box.alive() == [second]
+    assert ask("CreateKeyPair", KeyName="k").endswith(b"/<CreateKeyPairResponse>")
+    assert ask("DeleteKeyPair", KeyName="k").startswith(b"<DeleteKeyPairsResponse")
+    ask("TerminateInstances", **{"InstanceId.1": "i-0"})
+    ask("DescribeSpotInstanceRequests")
+    assert [call.status for call in box.calls[-2:]] == [406, 404]
+
+
+def test_the_simulator_serves_one_connection_at_a_time(box, connect):
+    box.fail("simulator")
+    first = connect(box)
+    first.describe_key_pairs()
+    with pytest.raises(ReadTimeoutError):
+        connect(box, read_timeout=0.2).describe_key_pairs()
+    first.close()
+    assert connect(box).describe_key_pairs()["KeyPairs"] == []
 
 
 def test_a_wrong_clock_shows_in_the_date(box, send):
@@ -226,6 +271,7 @@ def test_signatures_are_verified_once_keys_are_named(box, connect, refusal):
         ("500,seconds=1", "takes times, rate"),
         ("lag,seconds", "seconds must be"),
         ("error", "needs a code"),
+        ("no-capacity,market=cheap", "one of on-demand, spot"),
         ("tls:RunInstances", "name none"),
     ],
 )

@@ -15,7 +15,12 @@ from ec2gahp.sandbox.messages import REGION, Refusal
 
 SELF_SHUTDOWN = "Client.InstanceInitiatedShutdown"
 USER_SHUTDOWN = "Client.UserInitiatedShutdown"
+RECLAIMED = "Server.SpotInstanceTermination"
 FLEET_TAG = "aws:ec2spot:fleet-request-id"
+ZONES = tuple(f"{REGION}{letter}" for letter in "abcdef")
+SUBNETS = {f"subnet-0000000{zone[-1]}": zone for zone in ZONES}  # known without loading moto
+
+_ROOT_DEVICE = "/dev/xvda"
 
 
 def new_id(prefix: str) -> str:
@@ -39,7 +44,8 @@ class Instance(Thing):
     token: str | None = None
     key: str | None = None
     user_data: bytes = b""
-    zone: str = f"{REGION}a"
+    zone: str = ""  # empty in a template that leaves the choice to EC2
+    market: str = "on-demand"
     subnet: str | None = None
     private_ip: str | None = None
     public_ip: str | None = None
@@ -47,6 +53,9 @@ class Instance(Thing):
     profile: str | None = None
     shutdown_behavior: str = "stop"
     protected: bool = False
+    imdsv2: bool = False
+    volumes: dict[str, str] = field(default_factory=dict)  # ids by device
+    volume_tags: dict[str, str] = field(default_factory=dict)  # as the launch gave them
     reservation: str = ""
     launch_index: int = 0
     spot_request_id: str | None = None
@@ -86,6 +95,7 @@ class View:
     born_before: float = math.inf
     as_of: float = math.inf
     omitted: str | None = None  # a prefix of ids
+    hidden: set[str] = field(default_factory=set)  # collects the ids that it misreports
 
 
 TRUTH = View()
@@ -127,12 +137,15 @@ class Table(Generic[T]):
         return [thing for thing in found.values() if thing]
 
     def seen(self, id: str, view: View) -> T | None:
-        history = self._histories.get(id)
-        if not history or history[0][0] > view.born_before:
+        if not (history := self._histories.get(id)):
             return None
-        if view.omitted is not None and id.startswith(view.omitted):
-            return None
-        return next((thing for at, thing in reversed(history) if at <= view.as_of), history[0][1])
+        omitted = view.omitted is not None and id.startswith(view.omitted)
+        thing = None
+        if history[0][0] <= view.born_before and not omitted:
+            thing = next((t for at, t in reversed(history) if at <= view.as_of), history[0][1])
+        if thing is not history[-1][1] and view is not TRUTH:
+            view.hidden.add(id)
+        return thing
 
 
 class Machines(Protocol):
@@ -151,8 +164,9 @@ class Cloud:
         )
         self.fleets = Table[Fleet]("spot fleet request ID", "InvalidSpotFleetRequestId.NotFound")
         self.key_pairs = Table[KeyPair]("key pair", "InvalidKeyPair.NotFound")
-        # By action and token: the parameters first sent with it, and the ids that they made.
-        self.tokens: dict[tuple[str, str], tuple[dict[str, str], list[str]]] = {}
+        self.volumes = Table[Thing]("volume", "InvalidVolume.NotFound")  # root volumes only
+        # By action, token and zone: the parameters first sent with it, and the ids that they made.
+        self.tokens: dict[tuple[str, str, str], tuple[dict[str, str], list[str]]] = {}
         self.machines: Machines | None = None
         self._serials = itertools.count(4)
 
@@ -160,20 +174,24 @@ class Cloud:
         template = dataclasses.replace(template, reservation=new_id("r"), **changes)
         return [self._launch_one(template, index) for index in range(count)]
 
-    def terminate(self, id: str, reason: str) -> None:
+    def end(self, id: str, reason: str, state: str = "terminated") -> None:
+        """Take an instance to `state`, which may also be one on the way, or `stopped`."""
         with self.lock:
             if self.instances[id].state == "terminated":
                 return
-            ended = self.instances.change(id, state="terminated", reason=reason, ended=time.time())
-            if ended.spot_request_id:
-                self._close_spot_request(self.spot_requests[ended.spot_request_id], reason)
+            when = time.time() if state == "terminated" else math.inf
+            ended = self.instances.change(id, state=state, reason=reason, ended=when)
+            if ended.spot_request_id and state in ("terminated", "stopped"):
+                self._end_spot_request(self.spot_requests[ended.spot_request_id], ended)
             if self.machines:
                 self.machines.kill(id)
 
     def _launch_one(self, template: Instance, index: int) -> Instance:
         serial = next(self._serials)
+        root = self.volumes.put(Thing(id=new_id("vol"), tags=template.volume_tags))
         instance = dataclasses.replace(
             template,
+            volumes={_ROOT_DEVICE: root.id},
             id=new_id("i"),
             created=time.time(),
             launch_index=index,
@@ -188,9 +206,12 @@ class Cloud:
 
     def _shut_down_soon(self, id: str) -> None:
         # In a thread of its own, since `kill` may wait for the caller's with the lock held.
-        threading.Thread(target=self.terminate, args=(id, SELF_SHUTDOWN), daemon=True).start()
+        threading.Thread(target=self.end, args=(id, SELF_SHUTDOWN), daemon=True).start()
 
-    def _close_spot_request(self, request: SpotRequest, reason: str) -> None:
-        cause = "by-price" if reason.startswith("Server.") else "by-user"
-        state = "closed" if request.state == "active" else request.state
-        self.spot_requests.change(request.id, state=state, status=f"instance-terminated-{cause}")
+    def _end_spot_request(self, request: SpotRequest, instance: Instance) -> None:
+        cause = "no-capacity" if (instance.reason or "").startswith("Server.") else "by-user"
+        ended = "closed" if instance.state == "terminated" else "disabled"
+        state = ended if request.state in ("active", "disabled") else request.state
+        self.spot_requests.change(
+            request.id, state=state, status=f"instance-{instance.state}-{cause}"
+        )

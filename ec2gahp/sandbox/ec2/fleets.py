@@ -2,7 +2,7 @@
 
 import itertools
 
-from ec2gahp.sandbox.ec2 import launches, listing
+from ec2gahp.sandbox.ec2 import capacity, launches, listing
 from ec2gahp.sandbox.ec2.cloud import FLEET_TAG, USER_SHUTDOWN, Cloud, Fleet, Instance, new_id
 from ec2gahp.sandbox.ec2.request import Document, Request, missing, timestamp
 from ec2gahp.sandbox.ec2.spot import bid_suffices
@@ -32,7 +32,6 @@ def describe_spot_fleet_instances(request: Request) -> Document:
 
 
 def cancel_spot_fleet_requests(request: Request) -> Document:
-    request.query.required("TerminateInstances")
     ids = request.query.strings("SpotFleetRequestId")
     errors = {id: _why_not_cancellable(request, id) for id in ids}
     return {
@@ -53,12 +52,13 @@ def _why_not_cancellable(request: Request, id: str) -> Document | None:
 
 def _make_fleet(request: Request, token: str | None) -> str:
     config = request.query.under(_CONFIG)
-    config.required("IamFleetRole")
     if not (specs := list(config.structures("LaunchSpecifications"))):
         raise missing("LaunchSpecifications")
-    choices = [(launches.template(request, spec), _weight(spec)) for spec in specs]
-    target = config.number("TargetCapacity")
-    wanted: float = launches.granted(request, target, target) if bid_suffices(config) else 0
+    templates = [launches.template(request, spec, market="spot") for spec in specs]
+    wanted: float = config.number("TargetCapacity") if bid_suffices(config) else 0
+    if wanted:
+        templates = [capacity.place(request, t, int(wanted), int(wanted))[0] for t in templates]
+    choices = zip(templates, map(_weight, specs), strict=True)
     fleet = request.cloud.fleets.put(Fleet(id=new_id("sfr"), token=token, params=config))
     for template, weight in itertools.cycle(choices):
         if wanted <= 0:
@@ -83,7 +83,7 @@ def _cancel(request: Request, id: str) -> Document:
     if request.query.flag("TerminateInstances"):
         state = "cancelled_terminating"
         for member in _members(cloud, id):
-            cloud.terminate(member.id, USER_SHUTDOWN)
+            cloud.end(member.id, USER_SHUTDOWN)
     cloud.fleets.change(id, state=state)
     return {
         "spotFleetRequestId": id,

@@ -4,23 +4,27 @@ import base64
 import dataclasses
 import itertools
 import re
+import threading
 import time
 
-from ec2gahp.sandbox.ec2 import launches, listing
-from ec2gahp.sandbox.ec2.cloud import USER_SHUTDOWN, Instance
+from ec2gahp.sandbox.ec2 import capacity, launches, listing, spot
+from ec2gahp.sandbox.ec2.cloud import USER_SHUTDOWN, Cloud, Instance
 from ec2gahp.sandbox.ec2.request import Document, Request, invalid, missing, timestamp
-from ec2gahp.sandbox.ec2.tags import tag_set
+from ec2gahp.sandbox.ec2.tags import check_specifications, tag_set
+from ec2gahp.sandbox.faults import Fault
 from ec2gahp.sandbox.messages import ACCOUNT, Refusal
 
 LISTED_AFTER_END = 3600
 MAX_IDS = 1000
 
-_STATE_CODES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48, "stopped": 80}
+_STATE_CODES = {"pending": 0, "running": 16, "shutting-down": 32, "terminated": 48}
+_STATE_CODES |= {"stopping": 64, "stopped": 80}
 _FILTERS = {
     "availability-zone": "zone",
     "client-token": "token",
     "image-id": "image",
     "instance-id": "id",
+    "instance-lifecycle": "market",
     "instance-state-name": "state",
     "instance-type": "type",
     "key-name": "key",
@@ -32,21 +36,36 @@ _FILTERS = {
 
 
 def run_instances(request: Request) -> Document:
-    least, most = request.query.number("MinCount"), request.query.number("MaxCount")
-    if not 1 <= least <= most:
-        raise invalid("minCount", str(least), "It must be from 1 to maxCount.")
-    token = request.token()
-
-    def launch() -> list[str]:
-        template = launches.template(request, request.query)
-        count = launches.granted(request, least, most)
-        return [each.id for each in request.cloud.launch(template, count, token=token)]
-
-    launched = [request.cloud.instances[id] for id in request.once(token, launch)]
-    if any(each.state == "terminated" for each in launched):
+    token, zone = request.token(), launches.zone(request, request.query)
+    ids = request.once(token, lambda: _launch(request, token), zone)
+    launched = [request.cloud.instances[id] for id in ids]
+    if request.is_repeat and any(each.state == "terminated" for each in launched):
         message = f"The client token '{token}' belongs to an instance that has been terminated."
         raise Refusal("IdempotentInstanceTerminated", message)
-    return _reservation([dataclasses.replace(each, state="pending") for each in launched])
+    pending = [dataclasses.replace(each, state="pending", reason=None) for each in launched]
+    return _reservation(pending)
+
+
+def _launch(request: Request, token: str | None) -> list[str]:
+    query, cloud = request.query, request.cloud
+    least, most = query.number("MinCount"), query.number("MaxCount")
+    if not 1 <= least <= most:
+        raise invalid("minCount", str(least), "It must be from 1 to maxCount.")
+    is_spot = bool(query.under("InstanceMarketOptions"))
+    taggable = ["instance", "volume", "network-interface"] + ["spot-instances-request"] * is_spot
+    check_specifications(query, taggable)
+    template = launches.template(request, query, "spot" if is_spot else "on-demand")
+    launches.check_address(request, template, most)
+    price = spot.direct_price(query) if is_spot else None
+    template, count = capacity.place(request, template, least, most)
+    ids = [each.id for each in cloud.launch(template, count, token=token)]
+    for id in ids:
+        if is_spot:
+            spot.add_request_for(cloud, id, price)
+        if fault := request.fault("instance-ends"):
+            reason = fault.details.get("code", "Server.InternalError")
+            cloud.end(id, reason, fault.details.get("state", "terminated"))
+    return ids
 
 
 def describe_instances(request: Request) -> Document:
@@ -64,24 +83,29 @@ def terminate_instances(request: Request) -> Document:
     protected = [each for each in named if each.protected and each.state != "terminated"]
     # A protected instance shields the others in its zone; those elsewhere end all the same.
     shielded = {each.zone for each in protected}
+    slow = request.fault("shutting-down")
     for each in named:
         if each.zone not in shielded:
-            request.cloud.terminate(each.id, USER_SHUTDOWN)
+            _terminate(request.cloud, each.id, slow)
     if protected:
         raise Refusal(
             "OperationNotPermitted",
             f"The instance '{protected[0].id}' may not be terminated. "
             "Modify its 'disableApiTermination' instance attribute and try again.",
         )
-    return _transitions(named, "shutting-down")
+    return {"instancesSet": [_transition(each) for each in named]}
 
 
-def stop_instances(request: Request) -> Document:
-    return _switch(request, "stopped", USER_SHUTDOWN)
+def _terminate(cloud: Cloud, id: str, slow: Fault | None) -> None:
+    def finish(fault: Fault) -> None:
+        fault.healed.wait(fault.details.get("seconds"))
+        cloud.end(id, USER_SHUTDOWN)
 
-
-def start_instances(request: Request) -> Document:
-    return _switch(request, "running", None)
+    if cloud.instances[id].state == "shutting-down":
+        return
+    cloud.end(id, USER_SHUTDOWN, "shutting-down" if slow else "terminated")
+    if slow:
+        threading.Thread(target=finish, args=(slow,), daemon=True).start()
 
 
 def modify_instance_attribute(request: Request) -> Document:
@@ -135,26 +159,12 @@ def _check_ids(ids: list[str]) -> None:
             raise Refusal("InvalidInstanceID.Malformed", f'Invalid id: "{id}"')
 
 
-def _switch(request: Request, state: str, reason: str | None) -> Document:
-    named = _named(request)
-    for each in named:
-        if each.state == "terminated":
-            raise Refusal("IncorrectInstanceState", f"The instance '{each.id}' is terminated.")
-    for each in named:
-        request.cloud.instances.change(each.id, state=state, reason=reason)
-    return _transitions(named, state)
-
-
-def _transitions(before: list[Instance], state: str) -> Document:
-    items = [
-        {
-            "instanceId": each.id,
-            "currentState": _state("terminated" if each.state == "terminated" else state),
-            "previousState": _state(each.state),
-        }
-        for each in before
-    ]
-    return {"instancesSet": items}
+def _transition(before: Instance) -> Document:
+    return {
+        "instanceId": before.id,
+        "currentState": _state("terminated" if before.state == "terminated" else "shutting-down"),
+        "previousState": _state(before.state),
+    }
 
 
 def _state(name: str) -> Document:
@@ -190,7 +200,13 @@ def _item(instance: Instance) -> Document:
         "ipAddress": public,
         "groupSet": [{"groupId": id, "groupName": name} for id, name in instance.groups.items()],
         "stateReason": {"code": reason, "message": reason} if reason else None,
-        "instanceLifecycle": "spot" if instance.spot_request_id else None,
+        "blockDeviceMapping": [
+            {"deviceName": device, "ebs": {"volumeId": id, "status": "attached"}}
+            for device, id in instance.volumes.items()
+            if instance.state not in ("pending", "terminated")
+        ],
+        "metadataOptions": {"httpTokens": "required" if instance.imdsv2 else "optional"},
+        "instanceLifecycle": "spot" if instance.market == "spot" else None,
         "spotInstanceRequestId": instance.spot_request_id,
         "clientToken": instance.token or "",
         "tagSet": tag_set(instance),

@@ -1,27 +1,33 @@
-"""Check a launch specification, on demand or spot, and the capacity for it."""
+"""Check a launch specification, on demand or spot, by the rules in EC2's API Reference."""
 
 import base64
 import functools
-import gzip
-import importlib.util
-import json
 import re
-from pathlib import Path
 
 from ec2gahp.sandbox.backend import Backend
-from ec2gahp.sandbox.ec2.cloud import Instance
-from ec2gahp.sandbox.ec2.request import Query, Request, invalid
+from ec2gahp.sandbox.ec2.cloud import SUBNETS, Instance
+from ec2gahp.sandbox.ec2.request import Query, Request, conflict, invalid
 from ec2gahp.sandbox.ec2.tags import specified_tags
-from ec2gahp.sandbox.messages import REGION, Refusal
+from ec2gahp.sandbox.messages import Refusal
+from ec2gahp.sandbox.schema import package_data
 
 IMAGE = "ami-12c6146b"
 MAX_USER_DATA = 16384
-MAX_LAUNCH = 10_000
+
+_ZONE = re.compile(r"[a-z]+(-[a-z]+)+-[0-9]+([a-f]|-.+)")  # of any region
+# What belongs on the network interface, if there is one.
+_ON_INTERFACE = {
+    "SubnetId": "subnet ID",
+    "PrivateIpAddress": "private IP address",
+    "SecurityGroup.1": "security groups",
+    "SecurityGroupId.1": "security groups",
+}
 
 
-def template(request: Request, spec: Query) -> Instance:
+def template(request: Request, spec: Query, market: str) -> Instance:
     """The instance that a specification describes, as yet without an id."""
     interface = spec.under("NetworkInterface.1")
+    _check_network(spec)
     _check_devices(spec)
     return Instance(
         id="",
@@ -29,30 +35,58 @@ def template(request: Request, spec: Query) -> Instance:
         type=spec.get("InstanceType", "m1.small"),
         key=spec.get("KeyName"),
         user_data=_user_data(spec.get("UserData", "")),
-        zone=spec.get("Placement.AvailabilityZone", f"{REGION}a"),
-        subnet=_subnet(request.backend, spec.get("SubnetId") or interface.get("SubnetId")),
+        zone=zone(request, spec),
+        market=market,
+        subnet=_subnet(spec),
         private_ip=spec.get("PrivateIpAddress") or interface.get("PrivateIpAddress"),
         groups=_groups(request.backend, spec, interface),
         profile=_profile(request.backend, spec.under("IamInstanceProfile")),
         shutdown_behavior=spec.get("InstanceInitiatedShutdownBehavior", "stop"),
         protected=spec.flag("DisableApiTermination"),
+        imdsv2=spec.get("MetadataOptions.HttpTokens") == "required",
         tags=specified_tags(spec, "instance"),
+        volume_tags=specified_tags(spec, "volume"),
     )
 
 
-def granted(request: Request, least: int, most: int) -> int:
-    """How many instances there is room for, if that is enough."""
-    if least > MAX_LAUNCH:
-        raise Refusal("InstanceLimitExceeded", f"One call launches at most {MAX_LAUNCH}.")
-    if not (fault := request.fault("no-capacity")):
-        return min(most, MAX_LAUNCH)
-    alive = sum(each.state != "terminated" for each in request.cloud.instances.all())
-    room: int = fault.details.get("capacity", 0) - alive
-    if room >= least:
-        return min(room, most)
-    code = fault.details.get("code", "InsufficientInstanceCapacity")
-    status = fault.details.get("status", 500 if code.endswith("Capacity") else 400)
-    raise Refusal(code, "We currently do not have sufficient capacity.", status)
+def zone(request: Request, spec: Query) -> str:
+    """The zone that a specification names, or its subnet's. Empty if it has neither."""
+    named = spec.get("Placement.AvailabilityZone", "")
+    if named and not _ZONE.fullmatch(named) and not request.faults.armed("openstack"):
+        raise Refusal("InvalidParameterValue", f"Invalid availability zone: [{named}]")
+    if not (subnet := _subnet(spec)):
+        return named
+    actual = SUBNETS.get(subnet) or _zone_in_moto(request.backend, subnet)
+    if named and named != actual:
+        why = f"Subnet '{subnet}' is in the availability zone {actual}"
+        raise invalid("parameter availabilityZone", named, why)
+    return actual
+
+
+def check_address(request: Request, template: Instance, count: int) -> None:
+    """A private address is taken until its instance has been terminated."""
+    if not (address := template.private_ip):
+        return
+    if count > 1:
+        raise conflict("A private IP address cannot be given to more than one instance.")
+    alive = (each for each in request.cloud.instances.all() if each.state != "terminated")
+    if any((each.subnet, each.private_ip) == (template.subnet, address) for each in alive):
+        raise Refusal("InvalidIPAddress.InUse", f"Address {address} is in use.")
+
+
+def _check_network(spec: Query) -> None:
+    interfaces = list(spec.structures("NetworkInterface"))
+    for interface in interfaces:
+        if "DeviceIndex" not in interface:
+            raise Refusal("InvalidParameterValue", "Each interface requires a device index.")
+    for name, what in _ON_INTERFACE.items():
+        if interfaces and name in spec:
+            raise conflict(
+                f"Network interfaces and an instance-level {what} may not be specified on the "
+                "same request"
+            )
+    if "SubnetId" in spec and "SecurityGroup.1" in spec:
+        raise conflict("The parameter groupName cannot be used with the parameter subnet")
 
 
 def _image(image: str) -> str:
@@ -65,13 +99,7 @@ def _image(image: str) -> str:
 
 @functools.cache
 def _catalogue() -> set[str]:
-    """moto's images, read without the seconds that importing it takes."""
-    moto = importlib.util.find_spec("moto")
-    if not moto or not moto.origin:
-        return set()
-    file = next(Path(moto.origin).parent.glob("ec2/resources/amis.json*"))
-    text = gzip.decompress(file.read_bytes()) if file.suffix == ".gz" else file.read_bytes()
-    return {image["ami_id"] for image in json.loads(text)}
+    return {image["ami_id"] for image in package_data("moto", "ec2/resources/amis.json*")}
 
 
 def _user_data(encoded: str) -> bytes:
@@ -91,24 +119,29 @@ def _check_devices(spec: Query) -> None:
             raise Refusal("InvalidBlockDeviceMapping", f"Invalid virtual name '{name}'")
 
 
-def _subnet(backend: Backend, subnet: str | None) -> str | None:
-    if subnet:
-        with backend.models("ec2") as ec2:
-            if not any(subnet in zone for zone in ec2.subnets.values()):
-                message = f"The subnet ID '{subnet}' does not exist"
-                raise Refusal("InvalidSubnetID.NotFound", message)
-    return subnet
+def _subnet(spec: Query) -> str | None:
+    return spec.get("SubnetId") or spec.get("NetworkInterface.1.SubnetId")
+
+
+def _zone_in_moto(backend: Backend, subnet: str) -> str:
+    with backend.models("ec2") as ec2:
+        for name, subnets in ec2.subnets.items():
+            if subnet in subnets:
+                return str(name)
+    raise Refusal("InvalidSubnetID.NotFound", f"The subnet ID '{subnet}' does not exist")
 
 
 def _groups(backend: Backend, spec: Query, interface: Query) -> dict[str, str]:
-    wanted = spec.strings("SecurityGroup") + spec.strings("SecurityGroupId")
-    wanted += interface.strings("SecurityGroupId")
-    wanted += [name for group in spec.structures("GroupSet") for name in group.values()]
+    names = spec.strings("SecurityGroup")
+    wanted = names + spec.strings("SecurityGroupId") + interface.strings("SecurityGroupId")
+    for pair in spec.structures("GroupSet"):
+        names += [pair["GroupName"]] if "GroupName" in pair else []
+        wanted += pair.values()
     if not wanted:
         return {}
     with backend.models("ec2") as ec2:
         known = {group.id: group.name for group in ec2.describe_security_groups()}
-    ids = {name: id for id, name in known.items()} | {id: id for id in known}
+    ids = {name: id for id, name in known.items() if name in names} | {id: id for id in known}
     for group in wanted:
         if group not in ids:
             raise Refusal("InvalidGroup.NotFound", f"The security group '{group}' does not exist")

@@ -1,14 +1,15 @@
 """Ids, filters and pages, as every Describe action has them."""
 
-import fnmatch
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ec2gahp.sandbox.ec2.cloud import T, Table, Thing
-from ec2gahp.sandbox.ec2.request import Query, Request, invalid
+from ec2gahp.sandbox.ec2.request import Query, Request, conflict, invalid
 from ec2gahp.sandbox.messages import Refusal
 
 MAX_PAGE = 1000
+MAX_FILTER_VALUES = 200
 
 # A filter's name, and the attribute that it looks at.
 Filters = Mapping[str, str]
@@ -17,8 +18,10 @@ Filters = Mapping[str, str]
 def select(request: Request, table: Table[T], id_list: str, filters: Filters) -> list[T]:
     ids = request.query.strings(id_list)
     if ids and "MaxResults" in request.query:
-        message = f"The parameter {id_list} cannot be used with the parameter maxResults"
-        raise Refusal("InvalidParameterCombination", message)
+        raise conflict(f"The parameter {id_list} cannot be used with the parameter maxResults")
+    if sum(".Value." in name for name in request.query.under("Filter")) > MAX_FILTER_VALUES:
+        message = f"The maximum number of filter values on a single call is {MAX_FILTER_VALUES}"
+        raise Refusal("FilterLimitExceeded", message)
     things = table.find(ids, request.view) if ids else table.all(request.view)
     for each in request.query.structures("Filter"):
         things = list(filter(_test(each, filters), things))
@@ -50,8 +53,8 @@ def _test(given: Query, filters: Filters) -> Callable[[Thing], bool]:
     name = given.required("Name")
     if name not in filters and name not in ("tag-key", "tag-value") and name[:4] != "tag:":
         raise Refusal("InvalidParameterValue", f"The filter '{name}' is invalid")
-    # EC2's only wildcards are * and ?.
-    patterns = [value.replace("[", "[[]") for value in given.strings("Value")]
+    given.required("Value.1")
+    pattern = re.compile("|".join(map(_as_regex, given.strings("Value"))), re.DOTALL)
 
     def values(thing: Thing) -> Any:
         if name in filters:
@@ -60,8 +63,10 @@ def _test(given: Query, filters: Filters) -> Callable[[Thing], bool]:
             return [thing.tags.get(name.removeprefix("tag:"))]
         return thing.tags.keys() if name == "tag-key" else thing.tags.values()
 
-    return lambda thing: any(
-        value is not None and fnmatch.fnmatchcase(value, pattern)
-        for value in values(thing)
-        for pattern in patterns
-    )
+    return lambda thing: any(v is not None and pattern.fullmatch(v) for v in values(thing))
+
+
+def _as_regex(value: str) -> str:
+    """`*` is any text and `?` at most one character, unless a backslash comes before them."""
+    wildcards = {"*": ".*", "?": ".?"}
+    return re.sub(r"(?s)\\?(.)", lambda m: wildcards.get(m[0]) or re.escape(m[1]), value)

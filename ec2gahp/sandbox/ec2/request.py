@@ -19,6 +19,10 @@ Document = dict[str, Any]
 _INDEX = re.compile(r"(?<=\.)\d{1,9}(?=\.|$)")
 
 
+class NoRoom(Refusal):
+    """For lack of capacity or quota. It comes after the token has been bound."""
+
+
 class Query(dict[str, str]):
     def required(self, name: str) -> str:
         if not self.get(name):
@@ -66,6 +70,10 @@ def invalid(name: str, value: str, why: str) -> Refusal:
     return Refusal("InvalidParameterValue", f"Value ({value}) for {name} is invalid. {why}")
 
 
+def conflict(message: str) -> Refusal:
+    return Refusal("InvalidParameterCombination", message)
+
+
 def timestamp(seconds: float) -> str:
     whole = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds))
     return f"{whole}.{int(seconds % 1 * 1000):03}Z"
@@ -78,6 +86,7 @@ class Request:
     cloud: Cloud
     backend: Backend
     faults: Faults
+    is_repeat: bool = False  # its token has made something before
 
     def fault(self, kind: str) -> Fault | None:
         return self.faults.strike(kind, self.call)
@@ -86,7 +95,7 @@ class Request:
     def view(self) -> View:
         omit = self.fault("omit") if self.call.action.startswith("Describe") else None
         omitted = omit.details.get("id", "") if omit else None
-        return View(self._behind("lag"), self._behind("stale"), omitted)
+        return View(self._behind("lag"), self._behind("stale"), omitted, self.call.hidden)
 
     def token(self, name: str = "ClientToken") -> str | None:
         token = self.query.get(name)
@@ -96,19 +105,26 @@ class Request:
             raise invalid("ClientToken", token, f"It takes up to {MAX_TOKEN} ASCII characters.")
         return token
 
-    def once(self, token: str | None, make: Callable[[], list[str]]) -> list[str]:
-        """The ids that the token made before, or else those of new things."""
+    def once(self, token: str | None, make: Callable[[], list[str]], zone: str = "") -> list[str]:
+        """The ids that the token made before, or else those of new things.
+
+        A token that comes with a zone or subnet works once in each zone.
+        """
         if not token:
             return make()
-        key = (self.call.action, token)
+        key, tokens = (self.call.action, token, zone), self.cloud.tokens
         params = {name: value for name, value in self.query.items() if name != "Version"}
-        if key not in self.cloud.tokens:
-            self.cloud.tokens[key] = (params, make())
-        first_params, ids = self.cloud.tokens[key]
+        first_params, ids = tokens.get(key, (params, []))
         if params != first_params:
             message = "Arguments on this idempotent request are inconsistent with earlier ones."
             raise Refusal("IdempotentParameterMismatch", message)
-        return ids
+        self.is_repeat = bool(ids)
+        try:
+            tokens[key] = (params, ids or make())
+        except NoRoom:
+            tokens[key] = (params, [])
+            raise
+        return tokens[key][1]
 
     def _behind(self, kind: str) -> float:
         if not (fault := self.fault(kind)):

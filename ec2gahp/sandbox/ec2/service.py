@@ -1,10 +1,21 @@
 """Hand an EC2 call to its handler, or to moto."""
 
+import dataclasses
 import re
 from collections.abc import Callable
 
-from ec2gahp.sandbox.backend import Backend
-from ec2gahp.sandbox.ec2 import fleets, instances, keypairs, spot, tags
+from ec2gahp.sandbox import schema
+from ec2gahp.sandbox.backend import Backend, unsupported
+from ec2gahp.sandbox.ec2 import (
+    attachments,
+    fleets,
+    instances,
+    keypairs,
+    permissions,
+    simulator,
+    spot,
+    tags,
+)
 from ec2gahp.sandbox.ec2.cloud import Cloud
 from ec2gahp.sandbox.ec2.quotas import Quotas
 from ec2gahp.sandbox.ec2.request import Document, Request, numbered_from_one
@@ -18,8 +29,6 @@ _HANDLERS: dict[str, Callable[[Request], Document]] = {
         instances.run_instances,
         instances.describe_instances,
         instances.terminate_instances,
-        instances.stop_instances,
-        instances.start_instances,
         instances.modify_instance_attribute,
         instances.describe_instance_attribute,
         spot.request_spot_instances,
@@ -33,7 +42,6 @@ _HANDLERS: dict[str, Callable[[Request], Document]] = {
         keypairs.describe_key_pairs,
         keypairs.delete_key_pair,
         tags.create_tags,
-        tags.delete_tags,
     )
 }
 
@@ -43,12 +51,20 @@ class Ec2:
         self._cloud = cloud
         self._backend = backend
         self._quotas = Quotas()
-        self._twins: set[str] = set()
+        self._twins = attachments.Twins()
+        schema.load("ec2")  # now, so that the first call is as quick as the others
 
     def answer(self, call: Call, faults: Faults) -> Reply:
+        if faults.strike("simulator", call):
+            return simulator.answer(
+                call, lambda read: self._serve(dataclasses.replace(call, params=read), faults)
+            )
+        return self._serve(call, faults)
+
+    def _serve(self, call: Call, faults: Faults) -> Reply:
+        schema.check(call)
         request = Request(call, numbered_from_one(call.params), self._cloud, self._backend, faults)
-        if not re.fullmatch(r"[A-Za-z0-9]+", call.action):
-            raise Refusal("InvalidAction", f"The action '{call.action}' is not valid.")
+        permissions.check_policies(request)
         with self._cloud.lock:
             if request.fault("quotas"):
                 self._quotas.charge(call.action, request.query)
@@ -63,38 +79,23 @@ class Ec2:
         return xml_reply(f'<{root} xmlns="{_NAMESPACE}">{content}</{root}>')
 
     def _ask_moto(self, request: Request) -> Reply:
-        self._update_twins(request)
+        ids = request.query.strings("InstanceId") + request.query.strings("ResourceId")
+        if any(tags.table_of(self._cloud, id) for id in ids):
+            raise unsupported(request.call)  # moto would deny that they exist
+        self._twins.update(request)
         reply = self._backend.forward_query(request.call, request.query)
+        if request.call.action == "AttachVolume" and reply.status == 200:
+            attachments.note_attachment(request)
         assert isinstance(reply.body, bytes)
         text = re.sub(r"^<\?xml.*?\?>\s*", "", reply.body.decode())
         text = re.sub(r"(?i)(?<=<requestId>)[^<]*", request.call.request_id, text, count=1)
+        if code := re.search("<Code>(.*?)</Code>", text):
+            request.call.code = code[1]
         return xml_reply(text, reply.status)
-
-    def _update_twins(self, request: Request) -> None:
-        """moto attaches volumes and addresses to a twin of the instance, made when needed."""
-        instance = instances.named_instance(request) if "InstanceId" in request.query else None
-        if instance and instance.state == "terminated":
-            raise Refusal("IncorrectInstanceState", f"The instance '{instance.id}' is terminated.")
-        with self._backend.models("ec2") as ec2:
-            if instance and instance.id not in self._twins:
-                reservation = ec2.run_instances(
-                    instance.image,
-                    1,
-                    None,
-                    [],
-                    instance_type=instance.type,
-                    is_instance_type_default=True,
-                    region_name=ec2.region_name,
-                    subnet_id=instance.subnet,
-                )
-                reservation.instances[0].id = instance.id
-                self._twins.add(instance.id)
-            for id in [id for id in self._twins if self._cloud.instances[id].state == "terminated"]:
-                ec2.terminate_instances([id])
-                self._twins.remove(id)
 
 
 def _is_ours(request: Request) -> bool:
     ids = request.query.strings("ResourceId")
     motos = ("vol-", "sg-", "subnet-", "vpc-", "eipalloc-", "eni-", "snap-", "ami-")
-    return request.call.action in _HANDLERS and not (ids and ids[0].startswith(motos))
+    is_motos = ids and ids[0].startswith(motos) and ids[0] not in request.cloud.volumes
+    return request.call.action in _HANDLERS and not is_motos

@@ -1,9 +1,9 @@
-"""Tags on instances, spot requests and fleets."""
+"""Tags on instances, their root volumes, spot requests and fleets."""
 
 from typing import Any
 
 from ec2gahp.sandbox.ec2.cloud import Cloud, Table, Thing
-from ec2gahp.sandbox.ec2.request import Document, Query, Request, invalid, missing
+from ec2gahp.sandbox.ec2.request import Document, Query, Request, invalid
 from ec2gahp.sandbox.messages import Refusal
 
 MAX_TAGS = 50
@@ -18,7 +18,19 @@ def table_of(cloud: Cloud, id: str) -> Table[Any] | None:
         "sir": cloud.spot_requests,
         "sfr": cloud.fleets,
     }
-    return tables.get(id.partition("-")[0])
+    return cloud.volumes if id in cloud.volumes else tables.get(id.partition("-")[0])
+
+
+def check_specifications(query: Query, taggable: list[str]) -> None:
+    seen = set()
+    for spec in query.structures("TagSpecification"):
+        if (kind := spec.get("ResourceType", "")) not in taggable:
+            raise invalid("ResourceType", kind, "It is not taggable by this operation.")
+        if kind in seen:
+            raise invalid("ResourceType", kind, "It may not be specified more than once.")
+        if not _tags(spec):
+            raise invalid("TagSpecification", kind, "It must have at least one tag.")
+        seen.add(kind)
 
 
 def specified_tags(query: Query, resource_type: str) -> dict[str, str]:
@@ -32,18 +44,10 @@ def tag_set(thing: Thing) -> list[Document] | None:
 
 
 def create_tags(request: Request) -> Document:
-    if not (tags := _tags(request.query)):
-        raise missing("tagSet")
+    tags = _tags(request.query)
     changes = [(table, id, _within_limit(table[id].tags | tags)) for table, id in _named(request)]
     for table, id, merged in changes:
         table.change(id, tags=merged)
-    return {"return": True}
-
-
-def delete_tags(request: Request) -> Document:
-    keys = _tags(request.query)
-    for table, id in _named(request):
-        table.change(id, tags={k: v for k, v in table[id].tags.items() if keys and k not in keys})
     return {"return": True}
 
 
@@ -54,15 +58,17 @@ def _named(request: Request) -> list[tuple[Table[Any], str]]:
             raise Refusal("InvalidID", f"The ID '{id}' is not valid")
         table.find([id], request.view)
         named.append((table, id))
-    if not named:
-        raise missing("resourceIdSet")
     return named
 
 
 def _tags(query: Query) -> dict[str, str]:
-    tags = {tag.get("Key", ""): tag.get("Value", "") for tag in query.structures("Tag")}
-    for key, value in tags.items():
-        if not 0 < len(key) <= MAX_KEY or key.startswith("aws:"):
+    tags: dict[str, str] = {}
+    for tag in query.structures("Tag"):
+        key, value = tag.get("Key", ""), tag.get("Value", "")
+        if key in tags:
+            raise invalid("key", key, "It is a duplicate.")
+        tags[key] = value
+        if not 0 < len(key) <= MAX_KEY or key.lower().startswith("aws:"):
             raise invalid("key", key, f"It takes 1 to {MAX_KEY} characters; 'aws:' is reserved.")
         if len(value) > MAX_VALUE:
             raise invalid("value", value, f"It takes up to {MAX_VALUE} characters.")

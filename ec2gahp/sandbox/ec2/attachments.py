@@ -1,0 +1,66 @@
+"""Volumes and addresses. moto keeps them, and attaches them to a twin of our instance."""
+
+from typing import Any
+
+from ec2gahp.sandbox.ec2 import instances
+from ec2gahp.sandbox.ec2.cloud import SUBNETS, Instance
+from ec2gahp.sandbox.ec2.request import Request
+from ec2gahp.sandbox.messages import Refusal
+
+
+class Twins:
+    def __init__(self) -> None:
+        self._ids: set[str] = set()
+
+    def update(self, request: Request) -> None:
+        """Make the twin that a call needs, and free what ended instances had."""
+        instance = instances.named_instance(request) if "InstanceId" in request.query else None
+        if instance and instance.state in ("shutting-down", "terminated"):
+            message = f"The instance '{instance.id}' is {instance.state}."
+            raise Refusal("IncorrectInstanceState", message)
+        with request.backend.models("ec2") as ec2:
+            if instance and instance.id not in self._ids:
+                _make_twin(ec2, instance)
+                self._ids.add(instance.id)
+            for id in [i for i in self._ids if request.cloud.instances[i].state == "terminated"]:
+                _end_twin(ec2, id)
+                self._ids.remove(id)
+            if instance and request.call.action == "AttachVolume":
+                _check_volume(ec2.volumes.get(request.query["VolumeId"]), instance)
+
+
+def note_attachment(request: Request) -> None:
+    """Listings show the volumes that moto has attached."""
+    query, table = request.query, request.cloud.instances
+    with request.cloud.lock:
+        volumes = table[query["InstanceId"]].volumes | {query["Device"]: query["VolumeId"]}
+        table.change(query["InstanceId"], volumes=volumes)
+
+
+def _make_twin(ec2: Any, instance: Instance) -> None:
+    reservation = ec2.run_instances(
+        instance.image,
+        1,
+        None,
+        [],
+        instance_type=instance.type,
+        is_instance_type_default=True,
+        region_name=ec2.region_name,
+        subnet_id=None if instance.subnet in SUBNETS else instance.subnet,
+    )
+    reservation.instances[0].id = instance.id
+
+
+def _end_twin(ec2: Any, id: str) -> None:
+    for address in ec2.addresses:
+        if address.instance and address.instance.id == id:
+            ec2.disassociate_address(address=address.public_ip)
+    ec2.terminate_instances([id])
+
+
+def _check_volume(volume: Any, instance: Instance) -> None:
+    if volume and volume.attachment:
+        raise Refusal("VolumeInUse", f"{volume.id} is already attached to an instance")
+    if volume and volume.zone and volume.zone.name != instance.zone:
+        message = f"The volume '{volume.id}' is not in the same availability zone as instance"
+        raise Refusal("InvalidVolume.ZoneMismatch", f"{message} '{instance.id}'")
