@@ -20,15 +20,17 @@ _SPELLINGS = {"integer": r"-?[0-9]+", "long": r"-?[0-9]+", "boolean": r"(?i)true
 
 
 def check(call: Call) -> None:
-    if call.service not in _SERVICES:
-        return
-    model = load(call.service)
-    if call.speaks_json != (model.protocol == "json"):
-        return  # SQS's older protocol, which has no model any more
-    if call.action not in model.inputs:
-        raise Refusal("InvalidAction", f"The action {call.action} is not valid for this service.")
-    given = call.params if call.speaks_json else _nested(call.params)
-    model.check(model.inputs[call.action], given, "")
+    # SQS's older protocol has no model any more.
+    if call.service in _SERVICES and call.speaks_json == (load(call.service).protocol == "json"):
+        check_parameters(call.service, call.action, call.params)
+
+
+def check_parameters(service: str, action: str, params: Mapping[str, Any]) -> None:
+    """Raise a Refusal for an unknown name, a missing member, or a value of the wrong kind."""
+    model = load(service)
+    if action not in model.inputs:
+        raise Refusal("InvalidAction", f"The action {action} is not valid for this service.")
+    model.check(model.inputs[action], params if model.protocol == "json" else _nested(params), "")
 
 
 def package_data(package: str, pattern: str) -> Any:
