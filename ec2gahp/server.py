@@ -9,13 +9,19 @@ import structlog
 
 from ec2gahp.aws.gateway import Statistics
 from ec2gahp.clients.plain import Policy
+from ec2gahp.commands.backlog import MAX_ACTIVE, MAX_ACTIVE_STOPS, Backlog
 from ec2gahp.commands.base import Command
-from ec2gahp.commands.dispatch import execute
+from ec2gahp.commands.dispatch import execute, refuse
 from ec2gahp.commands.table import COMMANDS
+from ec2gahp.failures import Failure, Kind
 from ec2gahp.wire.session import Rejected, Request, Session
 
 # Whose work a task does, and so do the tasks that it starts. Transcripts go by it.
 REQUEST_ID: ContextVar[int | None] = ContextVar("request_id", default=None)
+
+_STOPS = ("EC2_VM_STOP", "EC2_VM_STOP_SPOT", "EC2_BULK_STOP")
+_LOG_EVERY = 1000
+_BUSY = Failure("E_BUSY", "Too many requests are pending, so nothing was sent.", Kind.TRANSIENT)
 
 log = structlog.get_logger()
 
@@ -32,7 +38,10 @@ class Server:
         self._write = write
         self._explain = explain
         self._session = Session(COMMANDS, self._statistics)
-        self._requests: set[asyncio.Task[None]] = set()
+        # A stop is wanted however late; anything else only while its client waits.
+        self._stops = Backlog(MAX_ACTIVE_STOPS, lambda request, _: self._start(request, 0))
+        self._others = Backlog(MAX_ACTIVE, self._start)
+        self._refusals = 0
 
     @property
     def has_quit(self) -> bool:
@@ -44,19 +53,37 @@ class Server:
                 log.warning("line rejected", cause=event.reason)
                 if self._explain:
                     self._explain(event.reason)
-            else:
-                task = asyncio.create_task(self._work(event))
-                self._requests.add(task)
-                task.add_done_callback(self._requests.discard)
+            elif not self._backlog(event).start(event):
+                self._overflow(event)
         self._flush()
 
     def finish(self, request_id: int, result: bytes) -> None:
         self._session.finish(request_id, result)
         self._flush()
 
-    async def _work(self, request: Request[Command]) -> None:
+    def _backlog(self, request: Request[Command]) -> Backlog:
+        return self._stops if request.name in _STOPS else self._others
+
+    def _start(self, request: Request[Command], waited: float) -> "asyncio.Task[None]":
+        return asyncio.create_task(self._work(request, waited))
+
+    async def _work(self, request: Request[Command], waited: float) -> None:
         REQUEST_ID.set(request.id)
-        self.finish(request.id, await execute(await self._policy, request))
+        self.finish(request.id, await execute(await self._policy, request, waited))
+
+    def _overflow(self, request: Request[Command]) -> None:
+        """Refuse it at once if the client will ask again. If not, it waits for room."""
+        if not self._policy.done():
+            self._policy.add_done_callback(lambda _: self._overflow(request))
+            return
+        policy = self._policy.result()
+        must_wait = request.name in _STOPS or not policy.asks_again(request.name)
+        if must_wait and self._backlog(request).defer(request):
+            return
+        if self._refusals % _LOG_EVERY == 0:
+            log.warning("too many requests", command=request.name, refused=self._refusals + 1)
+        self._refusals += 1
+        self.finish(request.id, refuse(policy, request, _BUSY))
 
     def _flush(self) -> None:
         if data := self._session.drain():

@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 _CHUNK = 64 * 1024
 _MOST_UNWRITTEN = 64 * 2**20  # beyond this, input waits until the client reads
+_HANG_UP_SECONDS = 0.1
 
 
 class Stdio:
@@ -50,11 +51,18 @@ class Stdio:
 
         with contextlib.suppress(OSError):
             while data := _read():
+                self._wait_for_room()
                 self._loop.call_soon_threadsafe(hand_over, data)
                 fed.acquire()  # one chunk at a time keeps memory bounded
-                with self._room:
-                    self._room.wait_for(lambda: self._unwritten < _MOST_UNWRITTEN)
         self._loop.call_soon_threadsafe(self.closed.set)
+
+    def _wait_for_room(self) -> None:
+        """Or for the client to hang up: what it has sent by then fits in a pipe."""
+        hang_up = select.poll()
+        hang_up.register(0, select.POLLRDHUP)  # a pipe's POLLHUP is reported unasked
+        with self._room:
+            while self._unwritten >= _MOST_UNWRITTEN and not hang_up.poll(0):
+                self._room.wait(_HANG_UP_SECONDS)
 
     def _write_all(self) -> None:
         try:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -51,6 +52,11 @@ class Gahp:
     async def kill(self):
         self.client.process.kill()
         await self.client.process.wait()
+
+    @property
+    def peak_memory(self):
+        status = Path(f"/proc/{self.client.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
 
     @property
     def stderr(self):

@@ -41,9 +41,9 @@ INSTANCE_QUOTAS = _names("""
 """)
 # These free up as jobs end, but are the same for every type and zone.
 REGIONAL_QUOTAS = _names("""
-    AddressLimitExceeded KeyPairLimitExceeded MaxFleetCountExceeded MaxIOPSLimitExceeded
-    MaxSpotFleetRequestCountExceeded OverLimit OverQuotaClient QuotaError ResourceLimitExceeded
-    VolumeLimitExceeded
+    AddressLimitExceeded ExternalIpAddressExhaustedClient KeyPairLimitExceeded
+    MaxFleetCountExceeded MaxIOPSLimitExceeded MaxSpotFleetRequestCountExceeded OverLimit
+    OverQuotaClient QuotaError ResourceLimitExceeded VolumeLimitExceeded
 """)
 UNDER_WAY = _names("""
     CreditSpecificationUpdateInProgress InvalidCapacityReservationState.PendingActivation
@@ -78,6 +78,8 @@ DUPLICATE_KEY_PAIR = _names("InvalidKeyPair.Duplicate KeyPairExists")
 DUPLICATE_STACK = _names("AlreadyExistsException TokenAlreadyExistsException")
 STALE_PAGE = _names("InvalidNextToken InvalidPaginationToken NextTokenExpired")
 NOT_OFFERED = _names("Unsupported VolumeTypeNotAvailableInZone")
+# With these, a CDN or an object store answers calls that never reached EC2.
+OBJECT_STORE = _names("AccessDenied MethodNotAllowed NoSuchBucket NoSuchKey")
 # About the account or the request as a whole, whichever ids it names.
 WHOLE_CALL = _names("""
     AccountDisabled Blocked IncompleteSignature InvalidAction InvalidQueryParameter
@@ -112,7 +114,7 @@ RULES = (
     Rule(
         INSTANCE_QUOTAS | REGIONAL_QUOTAS | {"Forbidden"},
         cause=Cause.QUOTA,
-        saying=r"limit of 0(?!\.?\d)|already used 0 of",
+        saying=r"limit of 0(?!\.?\d)|already used 0(, 0)* of",
         advice="Waiting cannot help: ask for a higher quota, or choose another instance type.",
     ),
     Rule(INSTANCE_QUOTAS, Kind.CAPACITY, Cause.QUOTA),

@@ -15,7 +15,7 @@ from lxml import etree
 from ec2gahp.aws.calls import Call, ForeignReply
 from ec2gahp.failures import Failure
 from ec2gahp.model import Reply
-from ec2gahp.wire.codec import MAX_FIELD
+from ec2gahp.wire.codec import MAX_FIELD, join
 
 Element = etree._Element
 
@@ -27,12 +27,17 @@ _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 _HIDE_CONTROLS = bytes.maketrans(_CONTROLS, b"?" * len(_CONTROLS))
 _AMPERSAND = re.compile(r"&(?!(?:amp|lt|gt|quot|apos);)(?:#(\d{1,8});|#x([0-9a-fA-F]{1,8});)?")
 _FIRST_TAG = re.compile(r"<([\w:.-]+)")
+_UNFINISHED_END = re.compile(r"(</[\w:.-]++)(?=\s*+<)")  # HTCondor's simulator writes `</item`
 _PREFIX_AND_ATTRIBUTES = re.compile(rb"<(/?)(?:[\w.-]++:)?([\w.-]++)[^<>]*?(/?)>")
+
+
+class TooManyTags(ForeignReply):
+    pass
 
 
 def parse_xml(body: bytes) -> Element:
     if len(body) > MAX_MARKUP and sum(map(body.count, b"<=&")) > MAX_MARKUP:
-        raise ForeignReply(f"it has more than {MAX_MARKUP:,} tags")
+        raise TooManyTags(f"it has more than {MAX_MARKUP:,} tags")
     for version, encoding in _versions(body.lstrip()):
         # A parser serves one thread at a time, so each document gets its own.
         parser = etree.XMLParser(
@@ -53,6 +58,7 @@ def _versions(body: bytes) -> Iterator[tuple[bytes, str | None]]:
     yield body, None
     source = body.translate(_HIDE_CONTROLS).decode(errors="replace")
     source = _AMPERSAND.sub(_legal_reference, _with_clean_end(source))
+    source = _UNFINISHED_END.sub(r"\1>", source)
     body = source.replace("\ufffe", "?").replace("\uffff", "?").encode()
     yield body, "utf-8"
     yield _PREFIX_AND_ATTRIBUTES.sub(rb"<\1\2\3>", body), "utf-8"  # for undeclared namespaces
@@ -121,7 +127,7 @@ def text(element: Element, path: str) -> str | None:
 def content(element: Element) -> str | None:
     """None if it is empty, or too long to be a field on the wire."""
     value = element.text
-    if not value or (len(value) > MAX_FIELD // 4 and len(value.encode()) > MAX_FIELD):
+    if not value or (len(value) > MAX_FIELD // 4 and len(join([value])) > MAX_FIELD):
         return None
     return value
 

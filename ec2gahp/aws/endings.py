@@ -77,6 +77,9 @@ _STATUSES = {
     "capacity-oversubscribed": _NO_CAPACITY,
     "launch-group-constraint": _NO_CAPACITY,
     "placement-group-constraint": _NO_CAPACITY,
+    "not-scheduled-yet": _FAULT,
+    "pending-evaluation": _FAULT,
+    "pending-fulfillment": _FAULT,
     "price-too-low": (Blame.TROUBLE, "The spot price is above the job's. Raise it, or wait."),
     "limit-exceeded": _VOLUME_QUOTA,
     "schedule-expired": (Blame.TROUBLE, "It expired before EC2 had capacity. Ask again."),
@@ -90,12 +93,14 @@ _STATUSES = {
 }
 _UNKNOWN = Blame.FATAL, "Look it up in EC2's console, which has the full reason."
 
-_INSTANCE_ENDS = ("shutting-down", "terminated", "stopping", "stopped")
+_INSTANCE_ENDS = ("shutting-down", "terminated", "stopping", "stopped", "shutoff")
 _REQUEST_ENDS = ("cancelled", "closed", "failed", "disabled")
 
 
 def of_instance(state: str, reason: str | None) -> Ending | None:
     """None while it lives. Other clouds give no reason, and EC2 none for an old instance."""
+    if state == "error":  # OpenStack's, which no instance leaves by itself
+        return Ending(state, Blame.FATAL, "The cloud could not run it; its console has the reason.")
     if state not in _INSTANCE_ENDS:
         return None
     if not reason:
@@ -112,4 +117,4 @@ def of_spot_request(state: str, status: str | None) -> Ending | None:
     waiting = _STATUSES.get(status or "", _NO_CAPACITY)[0] is Blame.TROUBLE
     if state == "cancelled" and waiting and status not in ("schedule-expired", "system-error"):
         return Ending(status or state, *_BY_USER)
-    return Ending(status or state, *_STATUSES.get(status or "", _UNKNOWN))
+    return Ending(status or state, *(_STATUSES.get(status, _UNKNOWN) if status else _FAULT))

@@ -125,8 +125,12 @@ def _code_and_text(reply: Reply, service: str) -> tuple[str, str]:
     found: dict[str, object] = {}
     if len(reply.body) <= _MAX_DOCUMENT:
         with contextlib.suppress(ForeignReply):
-            for error in parse_xml(reply.body).iter("{*}Error"):
+            root = parse_xml(reply.body)
+            for error in root.iter("{*}Error"):
                 found = found or {local_name(child): child.text for child in error}
+            is_bare = local_name(root) == "error"  # S3's form; EC2 wraps its errors
+            if is_bare and service == "ec2" and found.get("code") in codes.OBJECT_STORE:
+                return "", ""
         if service != "ec2":  # which never answers in JSON, though gateways do
             with contextlib.suppress(ForeignReply):
                 found = {name.lower(): value for name, value in json_object(reply).items()}

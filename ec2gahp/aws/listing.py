@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 
 from ec2gahp.aws import errors
 from ec2gahp.aws.calls import Call, ForeignReply, numbered
-from ec2gahp.aws.documents import Element
+from ec2gahp.aws.documents import MAX_MARKUP, Element, TooManyTags
 from ec2gahp.aws.gateway import Caller, Once
 from ec2gahp.aws.rows import Page, glance, parse, read_instances, read_spot_requests
 from ec2gahp.failures import Cause, Failure, Kind
@@ -47,7 +47,8 @@ async def pages(
     """Every page's rows, or a Failure: never a part of them."""
     pager = _Pager(operation, read, params or {})
     if not await caller.retry(pager.go_on):
-        message = f"{operation} gave over {MAX_PAGES:,} pages or {MAX_ROWS:,} rows, our limit."
+        limits = f"{MAX_PAGES:,} pages, {MAX_ROWS:,} rows or {MAX_MARKUP:,} XML tags in a page"
+        message = f"{operation} gave over {limits}, our limit."
         raise Failure("E_TOO_LARGE", message, Kind.TRANSIENT)
     return pager.rows
 
@@ -69,6 +70,8 @@ class _Pager(Generic[Row]):
         """False if the listing is past our limits."""
         try:
             return await self._read_the_rest(once)
+        except TooManyTags:
+            return False
         except ForeignReply as cause:
             broken = errors.foreign(self._operation, cause)
         except Failure as failure:

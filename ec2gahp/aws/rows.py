@@ -2,6 +2,7 @@
 
 import html
 import re
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from sys import intern
 from typing import NamedTuple, TypeVar
@@ -20,6 +21,7 @@ _FIELDS = (
 _NEXT_TOKEN = re.compile(rb"<(?:\w+:)?nextToken>([^<]+)</(?:\w+:)?nextToken>", re.IGNORECASE)
 _EDGE = 2**14  # bytes; the token stands before or after all the rows
 _ROOT_END = r"(</|/<)(\w+:)?{0}\s*>|<(\w+:)?{0}(\s[^<>]*)?/>"
+_ONE_TREE = threading.Lock()  # a page's tree can take 200 MB, and each thread could have one
 
 Row = TypeVar("Row")
 
@@ -40,6 +42,11 @@ def glance(reply: Reply, operation: str) -> Page:
 
 
 def parse(page: Page, read: Callable[[Element], Iterator[Row]]) -> list[Row]:
+    with _ONE_TREE:
+        return _read_page(page, read)
+
+
+def _read_page(page: Page, read: Callable[[Element], Iterator[Row]]) -> list[Row]:
     root = parse_xml(page.body)
     if _word(text(root, "nextToken")) != (page.next_token or ""):
         raise ForeignReply("its next page cannot be told")

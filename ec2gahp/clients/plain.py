@@ -30,6 +30,10 @@ class Policy:
         """How a command's retry budget differs from the usual."""
         return {}
 
+    def asks_again(self, command: str) -> bool:
+        """Whether a transient failure of the command does no harm."""
+        return True
+
     def report(
         self, command: str, failure: Failure, context: Context, token: str | None
     ) -> Failure | None:

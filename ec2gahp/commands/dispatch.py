@@ -20,7 +20,7 @@ PASTED_KEY = re.compile(r"(AKIA|ASIA)[A-Z0-9]{16}|(?=.*[A-Z].*[A-Z].*[A-Z])\w[A-
 log = structlog.get_logger()
 
 
-async def execute(policy: Policy, request: Request[Command]) -> bytes:
+async def execute(policy: Policy, request: Request[Command], waited: float = 0) -> bytes:
     """The result line, without its id. It must be queued at once: see `AccountState.reporting`."""
     now = asyncio.get_running_loop().time
     began = now()
@@ -28,7 +28,7 @@ async def execute(policy: Policy, request: Request[Command]) -> bytes:
     try:
         command = _usable(request.command)
         log.debug("request", arguments=fields.redact(command))
-        line, failure = await _run(command, context_for(policy, command))
+        line, failure = await _run(command, context_for(policy, command, waited))
     except Exception as error:
         failure = _as_failure(error)
         line = _failure_line(failure)
@@ -41,9 +41,20 @@ async def execute(policy: Policy, request: Request[Command]) -> bytes:
     return line
 
 
-def context_for(policy: Policy, command: Command) -> Context:
+def refuse(policy: Policy, request: Request[Command], failure: Failure) -> bytes:
+    """The result line of a request that is not worked on."""
+    try:
+        command = _usable(request.command)
+    except Failure as unusable:
+        return _failure_line(unusable)
+    context = context_for(policy, command)
+    return _failure_line(policy.report(command.NAME, failure, context, command.job_token(context)))
+
+
+def context_for(policy: Policy, command: Command, waited: float = 0) -> Context:
     context = policy.services.context(command.account)
     caller = context.caller.with_limits(**policy.limits(command.NAME))
+    caller = caller.with_limits(deadline=caller.budget.deadline - waited)
     return Context(context.services, context.state, caller, policy)
 
 

@@ -17,6 +17,7 @@ from ec2gahp.lifecycle.context import Context
 from ec2gahp.model import CONSISTENCY_WINDOW, GOING
 
 _AFTER_REFUSAL, _AFTER_FAULTS = 60.0, 1.0  # pauses between the rounds of a pending stop
+_MOST_AT_ONCE = 5000  # further pending stops wait in the ledger, where they take little memory
 
 Attempt = asyncio.Task[Failure | None]
 log = structlog.get_logger()
@@ -56,9 +57,17 @@ async def make_pending(context: Context, resource: str, spot: bool, since: float
 
 def keep_trying(context: Context, resource: str, attempt: Attempt | None = None) -> None:
     """Carry a pending stop out in the background, starting with an attempt that is under way."""
-    if attempt and stop_name(resource) in context.state.background:
+    name, is_full = stop_name(resource), are_backed_up(context)
+    if attempt and (is_full or name in context.state.background):
         attempt.cancel()
-    context.in_background(stop_name(resource), _keep_trying(context, resource, attempt))
+    if is_full:
+        context.in_background("further stops", _take_up_the_rest(context))
+    else:
+        context.in_background(name, _keep_trying(context, resource, attempt))
+
+
+def are_backed_up(context: Context) -> bool:
+    return len(context.state.background) >= _MOST_AT_ONCE
 
 
 def resume(context: Context) -> None:
@@ -113,6 +122,13 @@ async def _keep_trying(context: Context, resource: str, attempt: Attempt | None)
             await asyncio.sleep(_AFTER_FAULTS if failure.transient else _AFTER_REFUSAL)
             await prepare(context)  # another process may have done it
     log.info("stop done")
+
+
+async def _take_up_the_rest(context: Context) -> None:
+    while any(record.is_open for record in context.records.all(Stop)):
+        await asyncio.sleep(_AFTER_FAULTS)
+        if not are_backed_up(context):
+            resume(context)
 
 
 def _note_end(context: Context, stop: Stop, ec2_state: str | None) -> None:

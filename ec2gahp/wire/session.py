@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from ec2gahp.failures import Failure
@@ -11,6 +11,9 @@ from ec2gahp.wire.banner import BANNER
 from ec2gahp.wire.fields import Malformed
 
 MAX_FIELDS = 100_000
+MAX_PREFIX = 1000  # bytes
+MAX_UNCOLLECTED = 128 * 2**20  # bytes of results; past it, a request gets `E`
+_RESULT_OVERHEAD = 64  # bytes that Python adds to each
 
 # name: arguments, help
 COMMON_COMMANDS = {
@@ -37,6 +40,7 @@ class Request(Generic[C]):
     id: int
     name: str
     command: C | Failure  # a Failure if its arguments are well formed but unusable
+    size: int = field(default=0, compare=False)  # of its line
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +59,7 @@ class Session(Generic[C]):
         self._lines = codec.LineSplitter()
         self._outbox: list[bytes] = []
         self._results: list[bytes] = []
+        self._uncollected = 0
         self._prefix = b""
         self._announcing = False
         self._announced = False
@@ -76,6 +81,7 @@ class Session(Generic[C]):
     def finish(self, request_id: int, result: bytes) -> None:
         """Queue a result: what follows the id, already escaped."""
         self._results.append(b"%d %s" % (request_id, result))
+        self._uncollected += len(result) + _RESULT_OVERHEAD
         self._announce()
 
     def drain(self) -> bytes:
@@ -94,26 +100,30 @@ class Session(Generic[C]):
             raise Malformed(_unknown(name))
         try:
             if name in self._commands:
-                return self._accept(name, words)
+                return self._accept(name, words, len(line))
             self._answer_common(name, words)
         except Malformed as reason:
             raise Malformed(f"{name}: {reason}") from None
         return None
 
-    def _accept(self, name: str, words: list[str]) -> Request[C]:
+    def _accept(self, name: str, words: list[str], size: int) -> Request[C]:
         if not (words and re.fullmatch("[0-9]{1,18}", words[0]) and int(words[0])):
             raise Malformed("the request id must be a positive integer of up to 18 digits")
+        if self._uncollected > MAX_UNCOLLECTED:
+            raise Malformed(f"over {MAX_UNCOLLECTED:,} bytes of results wait for RESULTS")
         command: C | Failure
         try:
             command = fields.parse(self._commands[name], words[1:])
         except Failure as failure:
             command = failure
         self._send(b"S")
-        return Request(int(words[0]), name, command)
+        return Request(int(words[0]), name, command, size)
 
     def _answer_common(self, name: str, words: list[str]) -> None:
         if len(words) != (expected := len(COMMON_COMMANDS[name][0])):
             raise Malformed(f"it takes {expected} argument(s), not {len(words)}")
+        if name == "RESPONSE_PREFIX" and len(codec.to_bytes(words[0])) > MAX_PREFIX:
+            raise Malformed(f"the prefix is longer than {MAX_PREFIX:,} bytes")
         if name == "COMMANDS":
             self._send(codec.join(["S", *COMMON_COMMANDS, *self._commands]))
         elif name == "VERSION":
@@ -131,6 +141,7 @@ class Session(Generic[C]):
         for result in self._results:
             self._send(result)
         self._results.clear()
+        self._uncollected = 0
         self._announced = False
 
     def _switch(self, name: str, words: list[str]) -> None:

@@ -7,7 +7,6 @@ import re
 import signal
 import stat
 import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -72,21 +71,16 @@ async def test_it_ends_although_a_call_hangs(gahp, box, ending):
     hanging.cancel()
 
 
-def peak_memory(process):
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024
-
-
 async def test_a_huge_line_gets_e_in_bounded_memory(gahp):
     await gahp.ok("EC2_VM_SERVER_TYPE")
     process = gahp.client.process
-    before = peak_memory(process)
+    before = gahp.peak_memory
     for _ in range(200):
         process.stdin.write(b"x" * 2**20)
         await process.stdin.drain()
     assert await gahp.client.send(b"") == ["E"]
     assert await gahp.ok("EC2_VM_SERVER_TYPE") == ["Amazon"]
-    assert peak_memory(process) - before < 80 * 2**20
+    assert gahp.peak_memory - before < 80 * 2**20
     await until(lambda: "longer than 16,777,216 bytes" in gahp.stderr)
 
 

@@ -43,6 +43,9 @@ class GridManagerPolicy(Policy):
     def limits(self, command: str) -> dict[str, float]:
         return _LIMITS.get(command, {})
 
+    def asks_again(self, command: str) -> bool:
+        return command.startswith(("EC2_VM_STATUS", "EC2_VM_SERVER")) or command == "EC2_VM_START"
+
     def report(
         self, command: str, failure: Failure, context: Context, token: str | None
     ) -> Failure | None:

@@ -11,6 +11,7 @@ from ec2gahp.lifecycle import stops
 from ec2gahp.lifecycle.context import Context
 
 ACKNOWLEDGE_AFTER = 4.0
+_WHEN_BACKED_UP = 0.25  # thousands are pending, so no verdict is coming, and more wait for a place
 _LONGEST_CONFIRMATION = 20.0
 
 
@@ -47,7 +48,8 @@ async def _acknowledge(context: Context, resource: str, spot: bool, attempt: sto
 async def _wait_for_verdict(context: Context, resource: str, attempt: stops.Attempt) -> None:
     caller, remaining = context.caller, context.caller.budget.remaining
     latest = context.now() + min(_LONGEST_CONFIRMATION, remaining)
-    await asyncio.wait([attempt], timeout=min(ACKNOWLEDGE_AFTER, remaining / 2))
+    seconds = _WHEN_BACKED_UP if stops.are_backed_up(context) else ACKNOWLEDGE_AFTER
+    await asyncio.wait([attempt], timeout=min(seconds, remaining / 2))
     # Bad keys must hold the job, so their confirmation is waited for.
     while not attempt.done() and context.services.gateway.suspects_keys(caller.account):
         if context.now() >= latest:

@@ -1,30 +1,16 @@
 """`scripted` gives replies that the sandbox never gives."""
 
 import pytest
-from aiohttp import web
-from aiohttp.test_utils import TestServer
 
-
-class Scripted:
-    """Answers with `replies` in turn, each the keyword arguments of a `web.Response`."""
-
-    def __init__(self):
-        self.replies = []
-
-    async def answer(self, request):
-        await request.read()
-        return web.Response(**self.replies.pop(0))
+from tests.scripted import serve_script
 
 
 @pytest.fixture
 async def scripted(spawn):
     """The script, with a server that talks to it as its `gahp`."""
-    script, app = Scripted(), web.Application()
-    app.router.add_route("*", "/{path:.*}", script.answer)
-    async with TestServer(app, host="127.0.0.1") as server:
-        script.gahp = await spawn(str(server.make_url("/")), GRIDMANAGER_GAHP_CALL_TIMEOUT=30)
+    async with serve_script() as script:
+        script.gahp = await spawn(script.url, GRIDMANAGER_GAHP_CALL_TIMEOUT=30)
         yield script
-    assert script.replies == []
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from ec2gahp.commands.table import COMMANDS
 from ec2gahp.failures import Failure
 from ec2gahp.wire import codec, fields
 from ec2gahp.wire.fields import Shape
-from ec2gahp.wire.session import Rejected, Request, Session
+from ec2gahp.wire.session import MAX_UNCOLLECTED, Rejected, Request, Session
 
 CAPTURES = sorted((Path(__file__).parents[3] / "protocol" / "captures").glob("*.txt"))
 START = b"EC2_VM_START 1 u a s ami" + b" NULL" * 12
@@ -160,3 +160,15 @@ def test_user_data_is_redacted_wherever_it_is_given():
     line = line_of(fields.redact(start))
     assert b"hush" not in line
     assert b"EbsOptimized true" in line
+
+
+def test_a_client_that_never_collects_its_results_cannot_fill_the_memory():
+    session = new_session()
+    session.finish(1, b"0 " + bytes(MAX_UNCOLLECTED))
+    assert talk(session, START + b" NULL" * 3 + b"\n")[1] == b"E\n"
+    talk(session, b"RESULTS\n")
+    assert talk(session, START + b" NULL" * 3 + b"\n")[1] == b"S\n"
+
+
+def test_a_prefix_cannot_multiply_the_output_without_bound():
+    assert talk(new_session(), b"RESPONSE_PREFIX " + b"p" * 1001 + b"\n")[1] == b"E\n"
