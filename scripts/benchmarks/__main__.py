@@ -14,6 +14,7 @@ USUAL = {
     "batched": calls.batched,
     "stops": calls.stops,
     "listing": listings.listing,
+    "remote-listing": listings.remote_listing,
     "large-listing": listings.large_listing,
     "start": lifetime.start,
     "soak": lifetime.soak,
@@ -25,7 +26,7 @@ def _chosen_rows():
     parser = argparse.ArgumentParser(
         prog="scripts/benchmark",
         description="Measure ec2gahp against HTCondor's ec2_gahp. Exits 1 if a target is missed.",
-        epilog="rows:\n" + "\n".join(f"  {name:<15}{row.__doc__}" for name, row in ROWS.items()),
+        epilog="rows:\n" + "\n".join(f"  {name:<16}{row.__doc__}" for name, row in ROWS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("rows", nargs="*", metavar="ROW", help="by default, all but the jobs")

@@ -5,7 +5,8 @@ It runs as a process of its own, and prints its port. `GET /truth` tells what it
 
 import argparse
 import asyncio
-import itertools
+import gzip
+import random
 import socket
 import time
 import uuid
@@ -15,15 +16,17 @@ from urllib.parse import parse_qsl
 
 from aiohttp import web
 
+from ec2gahp.aws.listing import PAGE_SIZE
 from ec2gahp.sandbox.ec2.quotas import Quotas
 from ec2gahp.sandbox.ec2.request import Query
 from ec2gahp.sandbox.messages import Refusal
 
 LATENCY = 0.05
+SOLD_OUT = "m5.large"
 
 _INSTANCE = Path(__file__).with_name("instance.xml").read_text()
 _RESERVATION = (
-    "<item><reservationId>r-%017x</reservationId><ownerId>123456789012</ownerId><groupSet/>"
+    "<item><reservationId>r-0%016x</reservationId><ownerId>123456789012</ownerId><groupSet/>"
     "<instancesSet>%s</instancesSet></item>"
 )
 _ENDED = (
@@ -37,41 +40,57 @@ _ROOT = (
 )
 _ERROR = "<Response><Errors><Error><Code>%s</Code><Message>%s</Message></Error></Errors></Response>"
 _STATE_CODES = {"pending": 0, "running": 16, "terminated": 48}
-_PIECES_A_WRITE = 250
+_WRITE = 2**18
 
 
 class Ec2:
     """Each action returns the pieces of its reply."""
 
-    def __init__(self, instances, quotas, forgets):
+    def __init__(self, instances, quotas, forgets, compresses, megabits):
         self._quotas = Quotas() if quotas else None
         self._forgets = forgets
-        self._numbers = itertools.count(1)
-        self._launched = {}  # instances' numbers, by token
+        self._megabits = megabits
+        self._random = random.Random(0)
+        self._launched = {}  # instances' ids, by token
         self._facts = {}  # by id
         self._listed = {}  # documents, by id
         self._alive = set()
+        self._sent = 0  # bytes of bodies
         self._calls = defaultdict(list)  # when each came, and whether it was throttled
         for _ in range(instances):
             self._launch(str(uuid.uuid4()), 1)
+        self._compressed = {}  # the pages of those instances, by their token
+        for start in range(0, instances if compresses else 0, PAGE_SIZE):
+            query = Query([("NextToken", str(start)), ("MaxResults", str(PAGE_SIZE))])
+            self._compressed[start] = gzip.compress(self._reply("DescribeInstances", query), 6)
 
     async def answer(self, request):
         due = time.monotonic() + LATENCY
         query = Query(parse_qsl(await request.text() or request.query_string))
-        status, pieces = self._act(query["Action"], query)
-        response = web.StreamResponse(status=status, headers={"Server": "AmazonEC2"})
-        response.content_length = sum(map(len, pieces))
+        headers = {"Server": "AmazonEC2"}
+        wants_page = query["Action"] == "DescribeInstances" and query.number("MaxResults", 0)
+        if self._compressed and wants_page and "gzip" in request.headers.get("Accept-Encoding", ""):
+            status, body = 200, self._compressed[query.number("NextToken", 0)]
+            headers["Content-Encoding"] = "gzip"
+        else:
+            status, body = self._act(query["Action"], query)
+        response = web.StreamResponse(status=status, headers=headers)
+        response.content_length = len(body)
         await asyncio.sleep(due - time.monotonic())
         await response.prepare(request)
-        for start in range(0, len(pieces), _PIECES_A_WRITE):
-            await response.write(b"".join(pieces[start : start + _PIECES_A_WRITE]))
+        for start in range(0, len(body), _WRITE):
+            piece = memoryview(body)[start : start + _WRITE]
+            if self._megabits:  # a piece arrives when its last bit would
+                due += 8 * len(piece) / (self._megabits * 1e6)
+                await asyncio.sleep(due - time.monotonic())
+            await response.write(piece)
+        self._sent += len(body)
         return response
 
     async def truth(self, _):
         launched = sum(map(len, self._launched.values()))
-        return web.json_response(
-            {"launched": launched, "alive": len(self._alive), "calls": self._calls}
-        )
+        counts = {"launched": launched, "alive": len(self._alive), "sent": self._sent}
+        return web.json_response(counts | {"calls": self._calls})
 
     def _act(self, action, query):
         try:
@@ -79,26 +98,39 @@ class Ec2:
                 self._quotas.charge(action, query)
         except Refusal as refusal:
             self._calls[action].append((time.monotonic(), True))
-            return refusal.status, [(_ERROR % (refusal.code, refusal.message)).encode()]
+            return refusal.status, (_ERROR % (refusal.code, refusal.message)).encode()
         self._calls[action].append((time.monotonic(), False))
-        head = _ROOT % (action, uuid.uuid4())
-        return 200, [head.encode(), *_ACTIONS[action](self, query), f"</{action}Response>".encode()]
+        if action == "RunInstances" and query.get("InstanceType") == SOLD_OUT:
+            return 500, (_ERROR % ("InsufficientInstanceCapacity", "Sold out.")).encode()
+        return 200, self._reply(action, query)
+
+    def _reply(self, action, query):
+        head, end = _ROOT % (action, uuid.uuid4()), f"</{action}Response>"
+        return b"".join([head.encode(), *_ACTIONS[action](self, query), end.encode()])
 
     def _launch(self, token, count):
         self._launched[token] = []
         for index in range(count):
-            number = next(self._numbers)
-            name = f"i-{number:017x}"
-            self._facts[name] = {"number": number, "index": index, "token": token}
+            name = f"i-0{self._random.getrandbits(64):016x}"
+            self._facts[name] = self._identity() | {"name": name, "index": index, "token": token}
             self._launched[token].append(name)
             self._alive.add(name)
             self._list_as(name, "running")
+
+    def _identity(self):
+        """Ids and addresses as varied as real ones, so that a listing compresses as theirs does."""
+        bits, octets = self._random.getrandbits, self._random.randbytes
+        facts = {part: bits(64) for part in ("reservation", "volume", "interface", "attachment")}
+        for kind, network in (("private", "10.0"), ("public", "198.18")):
+            facts[kind] = ".".join((network, *map(str, octets(2))))
+            facts[f"{kind}_name"] = facts[kind].replace(".", "-")
+        return facts | {"mac": octets(5).hex(":")}
 
     def _document(self, name, state):
         return _INSTANCE % (self._facts[name] | {"state": state, "code": _STATE_CODES[state]})
 
     def _list_as(self, name, state):
-        number = self._facts[name]["number"]
+        number = self._facts[name]["reservation"]
         self._listed[name] = (_RESERVATION % (number, self._document(name, state))).encode()
 
     def run(self, query):
@@ -142,6 +174,8 @@ def main():
     parser.add_argument("--instances", type=int, default=0, help="how many run from the start")
     parser.add_argument("--quotas", action="store_true", help="throttle as EC2 documents it")
     parser.add_argument("--forgets", action="store_true", help="do not list ended instances")
+    parser.add_argument("--compresses", action="store_true", help="list those by gzip, if asked")
+    parser.add_argument("--megabits", type=float, help="the link's speed, a second")
     ec2 = Ec2(**vars(parser.parse_args()))
     application = web.Application()
     application.router.add_get("/truth", ec2.truth)

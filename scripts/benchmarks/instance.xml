@@ -1,12 +1,12 @@
 <item>
-  <instanceId>i-%(number)017x</instanceId>
+  <instanceId>%(name)s</instanceId>
   <imageId>ami-0abcdef1234567890</imageId>
   <instanceState>
     <code>%(code)d</code>
     <name>%(state)s</name>
   </instanceState>
-  <privateDnsName>ip-10-0-12-34.ec2.internal</privateDnsName>
-  <dnsName>ec2-203-0-113-%(number)d.compute-1.amazonaws.com</dnsName>
+  <privateDnsName>ip-%(private_name)s.ec2.internal</privateDnsName>
+  <dnsName>ec2-%(public_name)s.compute-1.amazonaws.com</dnsName>
   <reason/>
   <keyName>pool-key</keyName>
   <amiLaunchIndex>%(index)d</amiLaunchIndex>
@@ -23,8 +23,8 @@
   </monitoring>
   <subnetId>subnet-0123456789abcdef0</subnetId>
   <vpcId>vpc-0123456789abcdef0</vpcId>
-  <privateIpAddress>10.0.12.34</privateIpAddress>
-  <ipAddress>203.0.113.25</ipAddress>
+  <privateIpAddress>%(private)s</privateIpAddress>
+  <ipAddress>%(public)s</ipAddress>
   <sourceDestCheck>true</sourceDestCheck>
   <groupSet>
     <item>
@@ -39,7 +39,7 @@
     <item>
       <deviceName>/dev/xvda</deviceName>
       <ebs>
-        <volumeId>vol-0123456789abcdef0</volumeId>
+        <volumeId>vol-0%(volume)016x</volumeId>
         <status>attached</status>
         <attachTime>2026-01-15T10:20:31.000Z</attachTime>
         <deleteOnTermination>true</deleteOnTermination>
@@ -61,15 +61,15 @@
   <hypervisor>xen</hypervisor>
   <networkInterfaceSet>
     <item>
-      <networkInterfaceId>eni-0123456789abcdef0</networkInterfaceId>
+      <networkInterfaceId>eni-0%(interface)016x</networkInterfaceId>
       <subnetId>subnet-0123456789abcdef0</subnetId>
       <vpcId>vpc-0123456789abcdef0</vpcId>
       <description/>
       <ownerId>123456789012</ownerId>
       <status>in-use</status>
-      <macAddress>0a:1b:2c:3d:4e:5f</macAddress>
-      <privateIpAddress>10.0.12.34</privateIpAddress>
-      <privateDnsName>ip-10-0-12-34.ec2.internal</privateDnsName>
+      <macAddress>0a:%(mac)s</macAddress>
+      <privateIpAddress>%(private)s</privateIpAddress>
+      <privateDnsName>ip-%(private_name)s.ec2.internal</privateDnsName>
       <sourceDestCheck>true</sourceDestCheck>
       <groupSet>
         <item>
@@ -78,20 +78,20 @@
         </item>
       </groupSet>
       <attachment>
-        <attachmentId>eni-attach-0123456789abcdef0</attachmentId>
+        <attachmentId>eni-attach-0%(attachment)016x</attachmentId>
         <deviceIndex>0</deviceIndex>
         <status>attached</status>
         <attachTime>2026-01-15T10:20:30.000Z</attachTime>
         <deleteOnTermination>true</deleteOnTermination>
       </attachment>
       <association>
-        <publicIp>203.0.113.25</publicIp>
-        <publicDnsName>ec2-203-0-113-25.compute-1.amazonaws.com</publicDnsName>
+        <publicIp>%(public)s</publicIp>
+        <publicDnsName>ec2-%(public_name)s.compute-1.amazonaws.com</publicDnsName>
         <ipOwnerId>amazon</ipOwnerId>
       </association>
       <privateIpAddressesSet>
         <item>
-          <privateIpAddress>10.0.12.34</privateIpAddress>
+          <privateIpAddress>%(private)s</privateIpAddress>
           <primary>true</primary>
         </item>
       </privateIpAddressesSet>

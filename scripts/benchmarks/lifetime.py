@@ -29,7 +29,7 @@ async def start():
     banner, first_call, memory = zip(*medians, strict=True)
     yield Figure("Banner, ms", *banner, at_most=3, of_ratio=True)
     yield Figure("From the start to the first result, seconds", *first_call)
-    yield Figure("Memory after that, MB", *memory)
+    yield Figure("Memory after that, MB", *memory, at_most=75)
 
 
 async def _round(gahp):

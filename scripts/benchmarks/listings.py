@@ -18,6 +18,7 @@ class _Run(NamedTuple):
     seconds: float  # the median
     megabytes: float
     slowest_line: float  # milliseconds
+    sent: float  # megabytes of one listing, on the network
 
 
 async def _list(gahp, count):
@@ -36,29 +37,41 @@ async def _slowest_line(gahp, listing):
     return slowest * 1000
 
 
-async def _measure(program, count, times):
-    async with warm(program, f"--instances={count}") as (gahp, _):
+async def _measure(program, count, times, *options):
+    async with warm(program, f"--instances={count}", *options) as (gahp, ec2):
         seconds, lines = [], []
         for _ in range(times):
             listing = asyncio.create_task(_list(gahp, count))
             lines.append(await _slowest_line(gahp, listing))
             seconds.append(await listing)
-        return _Run(statistics.median(seconds), gahp.megabytes("VmHWM"), max(lines))
+        sent = (await ec2.truth())["sent"] / times / 1e6
+        return _Run(statistics.median(seconds), gahp.megabytes("VmHWM"), max(lines), sent)
 
 
 async def listing():
-    """A listing of 10,000 instances."""
+    """A listing of 10,000 instances on loopback, uncompressed."""
     ours, theirs = [await _measure(program, 10_000, 7) for program in (OURS, THEIRS)]
-    label = "Listing 10,000 instances, seconds"
-    yield Figure(label, ours.seconds, theirs.seconds, at_most=0.8, of_ratio=True)
-    yield Figure("  of which the latency of its pages", 10_000 / PAGE_SIZE * LATENCY, LATENCY)
+    round_trips = 10_000 / PAGE_SIZE * LATENCY
+    yield Figure("Listing 10,000 instances on loopback, seconds", ours.seconds, theirs.seconds)
+    yield Figure(
+        f"  times its round trips ({round_trips:g} s)", ours.seconds / round_trips, at_most=1.5
+    )
+
+
+async def remote_listing():
+    """The same over 100 Mbit/s, compressed if the server asks."""
+    link = ("--megabits=100", "--compresses")
+    ours, theirs = await _measure(OURS, 10_000, 7, *link), await _measure(THEIRS, 10_000, 3, *link)
+    label = "Listing 10,000 instances over 100 Mbit/s, seconds"
+    yield Figure(label, ours.seconds, theirs.seconds, at_most=0.35, of_ratio=True)
+    yield Figure("  MB sent", ours.sent, theirs.sent)
 
 
 async def large_listing():
     """A listing of 100,000 instances."""
     small = [await _measure(program, 10_000, 3) for program in (OURS, THEIRS)]
     large = [await _measure(program, 100_000, 3) for program in (OURS, THEIRS)]
-    seconds, megabytes, lines = zip(*large, strict=True)
+    seconds, megabytes, lines, _ = zip(*large, strict=True)
     growth = [whole.seconds / tenth.seconds for whole, tenth in zip(large, small, strict=True)]
     yield Figure("Listing 100,000 instances, seconds", *seconds)
     yield Figure("  times those for 10,000", *growth, at_most=_LINEAR)
