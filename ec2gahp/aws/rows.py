@@ -1,5 +1,6 @@
 """Reads EC2's listings: a page, and the few fields that we need of each row."""
 
+import functools
 import html
 import re
 import threading
@@ -18,6 +19,8 @@ _FIELDS = (
     *("instanceId", "instanceState", "stateName", "clientToken", "keyName"),
     *("stateReason", "dnsName", "tagSet", "amiLaunchIndex"),
 )
+_BULK = (b"networkInterfaceSet", b"blockDeviceMapping")
+_MOST_CUTS = 100_000
 _NEXT_TOKEN = re.compile(rb"<(?:\w+:)?nextToken>([^<]+)</(?:\w+:)?nextToken>", re.IGNORECASE)
 _EDGE = 2**14  # bytes; the token stands before or after all the rows
 _ROOT_END = r"(</|/<)(\w+:)?{0}\s*>|<(\w+:)?{0}(\s[^<>]*)?/>"
@@ -47,17 +50,29 @@ def parse(page: Page, read: Callable[[Element], Iterator[Row]]) -> list[Row]:
 
 
 def _read_page(page: Page, read: Callable[[Element], Iterator[Row]]) -> list[Row]:
-    root = parse_xml(page.body)
+    root = parse_xml(_without_bulk(page.body))
     if _word(text(root, "nextToken")) != (page.next_token or ""):
         raise ForeignReply("its next page cannot be told")
     return list(read(root))
+
+
+def _without_bulk(body: bytes) -> bytes:
+    """Cuts out parts that we never read, which halves the time and memory of parsing."""
+    if b"!" in body and b"<!" in body:  # in CDATA or a comment, what looks like a tag is none
+        return body
+    for name in _BULK:
+        first, *pieces = body.split(b"<%s>" % name, _MOST_CUTS)
+        rests = [piece.partition(b"</%s>" % name) for piece in pieces]
+        if all(end for _, end, _ in rests):
+            body = b"".join([first, *(rest for _, _, rest in rests)])
+    return body
 
 
 def read_instances(root: Element) -> Iterator[Instance]:
     """The instances in a page of DescribeInstances, or in the reply to RunInstances."""
     if items(root, "reservationSet"):
         found = items(root, INSTANCES)
-    else:
+    elif not (found := items(root, "instancesSet/item")):
         sets = (each for each in root.iter("{*}*") if local_name(each) == "instancesset")
         found = [item for each in sets for item in items(each, "item")]
     tags = _wanted_tags(found[0]) if found else []
@@ -70,9 +85,14 @@ def read_instance(item: Element) -> Instance:
 
 def _wanted_tags(sample: Element) -> list[str]:
     """Our fields, as EC2 spells them and as this row does. lxml then skips all others quickly."""
-    names = {name.lower() for name in _FIELDS}
-    spelt = {str(child.tag).rpartition("}")[2] for child in sample if local_name(child) in names}
-    return ["{*}" + name for name in spelt.union(_FIELDS)]
+    return _spelt_as(tuple(str(child.tag) for child in sample))
+
+
+@functools.lru_cache(maxsize=16)
+def _spelt_as(tags: tuple[str, ...]) -> list[str]:
+    wanted = {name.lower() for name in _FIELDS}
+    names = {tag.rpartition("}")[2] for tag in tags}.union(_FIELDS)
+    return ["{*}" + name for name in names if name.lower() in wanted]
 
 
 def _instance(item: Element, tags: Sequence[str]) -> Instance:

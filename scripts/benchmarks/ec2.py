@@ -40,7 +40,7 @@ _ROOT = (
 )
 _ERROR = "<Response><Errors><Error><Code>%s</Code><Message>%s</Message></Error></Errors></Response>"
 _STATE_CODES = {"pending": 0, "running": 16, "terminated": 48}
-_WRITE = 2**18
+_PIECES_A_WRITE = 64
 
 
 class Ec2:
@@ -62,7 +62,8 @@ class Ec2:
         self._compressed = {}  # the pages of those instances, by their token
         for start in range(0, instances if compresses else 0, PAGE_SIZE):
             query = Query([("NextToken", str(start)), ("MaxResults", str(PAGE_SIZE))])
-            self._compressed[start] = gzip.compress(self._reply("DescribeInstances", query), 6)
+            page = b"".join(self._reply("DescribeInstances", query))
+            self._compressed[start] = [gzip.compress(page, 6)]
 
     async def answer(self, request):
         due = time.monotonic() + LATENCY
@@ -70,21 +71,21 @@ class Ec2:
         headers = {"Server": "AmazonEC2"}
         wants_page = query["Action"] == "DescribeInstances" and query.number("MaxResults", 0)
         if self._compressed and wants_page and "gzip" in request.headers.get("Accept-Encoding", ""):
-            status, body = 200, self._compressed[query.number("NextToken", 0)]
+            status, pieces = 200, self._compressed[query.number("NextToken", 0)]
             headers["Content-Encoding"] = "gzip"
         else:
-            status, body = self._act(query["Action"], query)
+            status, pieces = self._act(query["Action"], query)
         response = web.StreamResponse(status=status, headers=headers)
-        response.content_length = len(body)
+        response.content_length = sum(map(len, pieces))
         await asyncio.sleep(due - time.monotonic())
         await response.prepare(request)
-        for start in range(0, len(body), _WRITE):
-            piece = memoryview(body)[start : start + _WRITE]
-            if self._megabits:  # a piece arrives when its last bit would
-                due += 8 * len(piece) / (self._megabits * 1e6)
+        for start in range(0, len(pieces), _PIECES_A_WRITE):
+            data = b"".join(pieces[start : start + _PIECES_A_WRITE])
+            if self._megabits:  # it arrives when its last bit would
+                due += 8 * len(data) / (self._megabits * 1e6)
                 await asyncio.sleep(due - time.monotonic())
-            await response.write(piece)
-        self._sent += len(body)
+            await response.write(data)
+        self._sent += response.content_length
         return response
 
     async def truth(self, _):
@@ -98,15 +99,15 @@ class Ec2:
                 self._quotas.charge(action, query)
         except Refusal as refusal:
             self._calls[action].append((time.monotonic(), True))
-            return refusal.status, (_ERROR % (refusal.code, refusal.message)).encode()
+            return refusal.status, [(_ERROR % (refusal.code, refusal.message)).encode()]
         self._calls[action].append((time.monotonic(), False))
         if action == "RunInstances" and query.get("InstanceType") == SOLD_OUT:
-            return 500, (_ERROR % ("InsufficientInstanceCapacity", "Sold out.")).encode()
+            return 500, [(_ERROR % ("InsufficientInstanceCapacity", "Sold out.")).encode()]
         return 200, self._reply(action, query)
 
     def _reply(self, action, query):
         head, end = _ROOT % (action, uuid.uuid4()), f"</{action}Response>"
-        return b"".join([head.encode(), *_ACTIONS[action](self, query), end.encode()])
+        return [head.encode(), *_ACTIONS[action](self, query), end.encode()]
 
     def _launch(self, token, count):
         self._launched[token] = []

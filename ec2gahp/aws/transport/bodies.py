@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import hashlib
 import io
 from collections.abc import AsyncIterator
@@ -14,6 +15,7 @@ from ec2gahp.failures import Cause, Failure, Kind
 from ec2gahp.files import file_failure, open_regular
 from ec2gahp.runtime import Runtime
 
+_IDLE_SECONDS = 3
 _LARGE = MIB
 _LARGE_AT_ONCE = 2  # TCP holds back the others, so many pending calls cannot fill the memory
 
@@ -22,6 +24,7 @@ class Bodies:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
+        self._trimming: asyncio.TimerHandle | None = None
 
     async def open_upload(self, path: str) -> tuple[BinaryIO, str]:
         """The file, and its SHA-256."""
@@ -48,13 +51,21 @@ class Bodies:
                 return body.getvalue()
             if limit > _LARGE and (response.content_length or 0) <= limit:
                 async with self._large:
-                    if await ends_within(limit):
-                        return body.getvalue()
+                    is_whole = await ends_within(limit)
+                self._trim_when_idle()
+                if is_whole:
+                    return body.getvalue()
         message = (
             f"The reply to {call.operation} (HTTP {response.status}) is over the limit of"
             f" {limit // MIB} MiB."
         )
         raise Failure("E_CURL_IO", message, Kind.TRANSIENT, cause=Cause.TOO_LARGE, in_doubt=True)
+
+    def _trim_when_idle(self) -> None:
+        if self._trimming:
+            self._trimming.cancel()
+        loop = asyncio.get_running_loop()
+        self._trimming = loop.call_later(_IDLE_SECONDS, loop.run_in_executor, None, _trim_heap)
 
     async def _save(self, chunks: AsyncIterator[bytes], path: str) -> None:
         async def on_disk(work: Any, *arguments: Any) -> Any:
@@ -71,6 +82,12 @@ class Bodies:
         finally:
             with contextlib.suppress(OSError):
                 file.close()
+
+
+def _trim_heap() -> None:
+    """glibc keeps the memory that parsing a large reply took, until it is told not to."""
+    with contextlib.suppress(AttributeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _open_upload(path: str) -> tuple[BinaryIO, str]:
