@@ -7,6 +7,9 @@ from tests.condor.userlog import Code
 
 pytestmark = pytest.mark.timeout(300)
 
+TEXT = 'a=b&c%26 + "q", \\1 \\ é'
+RECLAIMED = "Server.SpotInstanceTermination"
+
 
 def start(pool, *flags, site=()):
     pool.start(*site, pool.run(OUR_SERVER, "config", *flags).stdout)
@@ -16,11 +19,6 @@ def refusal(user, box, **commands):
     with pytest.raises(pytest.fail.Exception, match="Failed to commit job") as caught:
         user.submit_ec2(box.url, **commands)
     return str(caught.value)
-
-
-def statuses(pool, jobs):
-    queue = pool.queue()
-    return [queue[job]["JobStatus"] for job in jobs]
 
 
 def test_guards_against_cost_and_a_shared_folder(root_pool, box):
@@ -64,3 +62,42 @@ def test_guards_against_cost_and_a_shared_folder(root_pool, box):
     carol.wait_for(Code.HELD, homeless, times=2)
     assert "asks for 'c5.large'" in root_pool.queue()[homeless[0]]["HoldReason"]
     root_pool.wait_until(lambda: not box.alive(), "nothing of that type runs")
+
+
+def test_interrupted_jobs_run_again_and_are_then_held(root_pool, box):
+    alice = root_pool.alice
+    start(root_pool, "--rerun-interrupted=2")
+
+    def end(job, run, reason):
+        alice.wait_for(Code.EXECUTE, job, times=run)
+        root_pool.wait_until(lambda: instance_of(job) in box.alive(), f"{job} has an instance")
+        box.shut_down(instance_of(job), reason)
+
+    def instance_of(job):
+        return (root_pool.queue()[job].get("GridJobId") or "").rpartition(" ")[2]
+
+    [unlucky] = alice.submit_ec2(box.url, max_materialize=1)
+    [spot] = alice.submit_ec2(box.url, ec2_spot_price=0.02)
+    [own_policy] = alice.submit_ec2(box.url, ec2_spot_price=0.02, on_exit_remove="true")
+    end(own_policy, 1, RECLAIMED)
+    end(spot, 1, RECLAIMED)
+    end(unlucky, 1, "Server.InternalError")
+    end(spot, 2, "Client.InstanceInitiatedShutdown")
+    end(unlucky, 2, RECLAIMED)
+    end(unlucky, 3, "Server.InternalError")
+
+    def last_hold():
+        return [e.text for e in alice.events(Code.HELD, unlucky) if "condor_release" in e.text]
+
+    [reason] = root_pool.wait_until(last_hold, "the reruns are used up")
+    assert "Server.InternalError" in reason
+    alice.wait_for(Code.TERMINATED, [spot, own_policy])
+    assert alice.events(Code.HELD, own_policy) == []
+    witness = alice.submit_ec2(box.url)  # by the time it runs, a release would have come
+    alice.wait_for(Code.EXECUTE, witness)
+    assert root_pool.queue()[unlucky]["JobStatus"] == Status.HELD
+    assert (len(box.instances()), len(box.alive())) == (7, 1)
+
+    alice.release(unlucky)
+    end(unlucky, 4, "Client.InstanceInitiatedShutdown")
+    alice.wait_for(Code.TERMINATED, unlucky)
