@@ -9,7 +9,7 @@ from ec2gahp.aws import errors
 from ec2gahp.aws.batch import Batch, Batcher
 from ec2gahp.aws.gateway import Caller
 from ec2gahp.aws.retry import Awaits
-from ec2gahp.failures import Failure
+from ec2gahp.failures import Cause, Failure
 
 _MOST_IDS = 1000  # EC2's limit for one call
 _SAMPLES = 8  # ids that are tried alone before a refusal is taken to hold for all
@@ -59,9 +59,12 @@ class _Search:
                 # Splitting a throttled call would only spend more of the quota.
                 is_for_all = len(ids) == 1 or errors.refuses_all(failure)
                 blamed = ids if is_for_all else errors.named_ids(failure, ids)
-                if not blamed:
-                    return ids, failure
                 outcomes = dict.fromkeys(blamed, failure)
+                # IAM names only the first id, even if it would refuse them all.
+                may_hold_for_all = rounds and failure.cause is Cause.FORBIDDEN
+                if not blamed or (may_hold_for_all and len(ids) - len(blamed) > _SAMPLES):
+                    self._batch.answer(outcomes)
+                    return [name for name in ids if name not in outcomes], failure
             self._batch.answer({name: outcomes[name] for name in ids if name in outcomes})
             ids = [name for name in ids if name not in outcomes]
             if not ids:
@@ -76,8 +79,9 @@ class _Search:
         middle = len(ids) // 2
         halves = await asyncio.gather(self._serve(ids[:middle]), self._serve(ids[middle:]))
         answered: set[str] = set()
-        if refusal and len(ids) > _SAMPLES and [x for half, _ in halves for x in half] == ids:
-            answered = await self._sample(ids, refusal)
+        refused = [name for half, _ in halves for name in half]
+        if refusal and len(refused) > _SAMPLES and all(failure for _, failure in halves):
+            answered = await self._sample(refused, refusal)
         left = ([name for name in half if name not in answered] for half, _ in halves)
         await asyncio.gather(*map(self._narrow, filter(None, left)))
 

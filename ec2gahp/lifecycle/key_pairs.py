@@ -29,7 +29,8 @@ async def create(context: Context, name: str, file: str) -> None:
         try:
             material = await _create(context.caller, name, in_doubt)
         except Failure as failure:
-            if not (in_doubt or failure.in_doubt or (is_jobs and failure.transient)):
+            still_wanted = is_jobs and failure.cause is not Cause.DUPLICATE_KEY_PAIR
+            if not (in_doubt or failure.in_doubt or still_wanted):
                 _note(context, name, Event.REFUSED)
             raise
         await _save(context, name, file, material)

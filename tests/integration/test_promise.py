@@ -124,14 +124,16 @@ async def test_an_acknowledged_stop_is_done_by_the_next_process_unasked(serve, b
     await until(lambda: not box.alive())
 
 
-async def test_without_a_ledger_no_stop_is_acknowledged(serve, box, tmp_path):
+async def test_without_a_ledger_a_stop_stays_pending_in_memory(serve, box, tmp_path):
     (tmp_path / "file").write_text("")
     gahp = await serve(EC2_GAHP_STATE_DIR=tmp_path / "file", GRIDMANAGER_GAHP_CALL_TIMEOUT=15)
     instances = await gahp.ok("EC2_VM_START", image=IMAGE, token="job")
     box.fail("500", "TerminateInstances")
-    _, message = await gahp.failed("EC2_VM_STOP", instances=instances)
-    assert message.startswith("[transient]")
+    await gahp.ok("EC2_VM_STOP", instances=instances)
     assert "carrying on in memory" in gahp.stderr
+    assert (await gahp.failed("EC2_VM_STATUS_ALL"))[0] == "E_PROMISE_OPEN"
+    box.heal()
+    await until(lambda: not box.alive())
 
 
 async def test_a_401_fails_a_ping_a_launch_and_a_stop_with_a_reason(serve, box, key_files):

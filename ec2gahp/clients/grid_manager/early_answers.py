@@ -25,22 +25,25 @@ async def stop(context: Context, resource: str, spot: bool) -> None:
     except asyncio.CancelledError:
         attempt.cancel()
         raise
-    if failure:
-        stops.call_off(context, resource)  # on release, the job expects to find its instance
+    if failure and context.records.stop(resource):
+        # On release the job expects to find its instance, so no later server may end it.
+        stops.call_off(context, resource)
+        await context.services.ledger.sync()
     # For a spot request that is gone, the grid manager has no reaction but a hold.
     if failure and not (spot and stops.is_gone(failure)):
         raise failure
 
 
 async def _acknowledge(context: Context, resource: str, spot: bool, attempt: stops.Attempt) -> bool:
-    """True once the stop is pending, on disk; False if its real outcome is there to be told."""
+    """True once the stop is pending; False if its real outcome is there to be told.
+
+    Without a disk we wait until the deadline. Then a stop in memory is better than none.
+    """
     began = context.now()
     await _wait_for_verdict(context, resource, attempt)
     while not attempt.done() or _is_transient(attempt.result()):
-        if await stops.make_pending(context, resource, spot, began):
+        if await stops.make_pending(context, resource, spot, began) or attempt.done():
             return not attempt.done() or _is_transient(attempt.result())
-        if attempt.done():
-            break
         await asyncio.wait([attempt], timeout=ACKNOWLEDGE_AFTER)
     return False
 
