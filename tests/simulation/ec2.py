@@ -5,11 +5,14 @@ from dataclasses import dataclass, field
 from math import inf
 
 from ec2gahp.model import Reply
+from ec2gahp.sandbox import messages, schema
 from tests.simulation.cloud import now
 from tests.simulation.refusals import Refusal
 
 _BUCKETS = {"RunInstances": (5, 2), "TerminateInstances": (100, 5)}  # burst, refill a second
-_ONE_VALUE = ("InstanceType", "Placement.AvailabilityZone", "SubnetId")
+_ONE_VALUE = ("Placement.AvailabilityZone", "SubnetId")
+
+_checked = set()
 
 
 @dataclass
@@ -36,6 +39,7 @@ class Ec2:
 
     def answer(self, action, params):
         try:
+            _check_parameters(action, params)
             self._spend_quota(action)
             body = getattr(self, action)(params)
         except Refusal as refusal:
@@ -188,6 +192,17 @@ class Ec2:
             if left < 1:
                 raise Refusal(503, "RequestLimitExceeded")
             self._buckets[action] = left - 1, now()
+
+
+def _check_parameters(action, params):
+    """Against botocore's model, as the sandbox does. Calls of one shape are checked once."""
+    shape = action, params.get("InstanceType"), *params
+    if shape not in _checked:
+        try:
+            schema.check_parameters("ec2", action, params)
+        except messages.Refusal as refusal:
+            raise Refusal(400, refusal.code, refusal.message) from None
+        _checked.add(shape)
 
 
 def _zone(params):

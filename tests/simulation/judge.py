@@ -7,7 +7,10 @@ from math import inf
 from tests.simulation.cloud import BY_A_CALL, BY_ITSELF, BY_THE_MARKET, LOW_PRICE, Machine, now
 from tests.simulation.jobs import BY_USER, HELD, IDLE, RUNNING
 
-REPORT_SECONDS = 300  # from a job's first request to its hold, if nothing else goes wrong
+
+def report_seconds(denial):
+    """From a job's request to its hold. A batch takes many calls to narrow a refusal down."""
+    return 180 + 25 * denial.seconds
 
 
 def completion(world, job, token):
@@ -80,13 +83,13 @@ def denied(world, job, command, denial):
     asked, (told, _, reason) = job.first_asked[command], job.given_up
     if told < asked or denial.cause not in reason:
         world.report("unreported", job, f"{denial.cause} for {command}; the hold: {reason!r}")
-    elif told - asked > REPORT_SECONDS:
+    elif told - asked > report_seconds(denial):
         world.report("reported late", job, f"{denial.cause} after {told - asked:.0f} s")
 
 
-def spared(world, job, machine):
+def spared(world, job, machine, denial):
     """The job asked for a stop that was allowed, next to others that were not."""
-    if machine.stops > job.first_asked["STOP"] + REPORT_SECONDS:
+    if machine.stops > job.first_asked["STOP"] + report_seconds(denial):
         world.report("blocked", job, f"{machine.id} ran on, although only others are protected")
 
 

@@ -22,8 +22,8 @@ class Denial:
     action: str  # how the names of the calls that it strikes begin
     status: int
     code: str = ""  # none for an error page
-    single: bool = False  # it strikes only calls that name a protected instance,
-    tells: bool = False  # and says which was the first
+    single: bool = False  # it strikes only calls that name a protected instance
+    tells: bool = False  # it names the first instance that it strikes
     seconds: float = 0  # that the refusal takes
 
     @property
@@ -35,18 +35,18 @@ class Denial:
         """Its refusal, or None if the call may go on."""
         if not action.startswith(self.action):
             return None
-        text = "As modelled."
-        if self.single:
-            machines = filter(None, map(cloud.machines.get, params.values()))
-            if not (first := next((m for m in machines if m.protected), None)):
-                return None
-            text = f"Not for the instance '{first.id}'." if self.tells else text
+        named = filter(None, map(cloud.machines.get, params.values()))
+        first = next((machine for machine in named if machine.protected or not self.single), None)
+        if self.single and not first:
+            return None
+        text = f"Not for the instance '{first.id}'." if self.tells else "As modelled."
         return Refusal(self.status, self.code, text).reply if self.code else error_page(self.status)
 
 
 _FORBIDDEN = 403, "UnauthorizedOperation"
 OF_STOPS = (
     Denial("TerminateInstances", *_FORBIDDEN),
+    Denial("TerminateInstances", *_FORBIDDEN, tells=True),
     Denial("TerminateInstances", *_FORBIDDEN, single=True),
     Denial("TerminateInstances", 400, "OperationNotPermitted", single=True, tells=True),
     Denial("CancelSpot", *_FORBIDDEN),

@@ -21,6 +21,7 @@ from tests.simulation.troubles import (
 from tests.simulation.world import play
 
 _CALM_SECONDS = 3600  # for the queue to come to rest
+_RESTART_SECONDS = 900  # for a grid manager to start, and get to its first request
 _OUTAGE_FAULTS = (
     *("refused", "reset", "500", "throttle", "foreign", HANG),
     *("lost hang", "lost hang", "lost 500", "lost cut"),
@@ -194,7 +195,7 @@ async def _fatal_fault_alone(world):
             draw.choice((job.schedd.remove, job.schedd.remove, job.schedd.hold))(job)
         else:
             draw.choice(world.schedds).submit(job)
-    latest = now() + 4 * judge.REPORT_SECONDS
+    latest = now() + _RESTART_SECONDS + judge.report_seconds(denial)
     while now() < latest and not all(_is_let_go(job) for job in jobs):
         await asyncio.sleep(30)
     for job in jobs:
@@ -214,7 +215,7 @@ def _judge_denial(world, job, denial):
     if command == "STOP":
         machine = world.cloud.machines.get(job.ad.instance)
         if machine and denial.single and not machine.protected:
-            judge.spared(world, job, machine)
+            judge.spared(world, job, machine, denial)
         elif any(thing.stops == inf for thing in world.things_of(job)):
             judge.denied(world, job, command, denial)
     elif command != "STOP_SPOT" or any(thing.alive for thing in world.things_of(job)):

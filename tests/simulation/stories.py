@@ -5,7 +5,7 @@ import inspect
 from math import inf
 
 from tests.simulation.cloud import ENDLESS_IMAGE, now
-from tests.simulation.jobs import Job
+from tests.simulation.jobs import RUNNING, Job
 from tests.simulation.network import Outage
 from tests.simulation.process import Process
 from tests.simulation.world import play
@@ -34,6 +34,11 @@ def recovery(world):
     world.network.outages.clear()
 
 
+def hide(world, thing, seconds):
+    """EC2 denies that it knows the thing."""
+    {**world.cloud.machines, **world.cloud.bids}[thing].born = now() + seconds
+
+
 def submit(world, name="job", image=ENDLESS_IMAGE, **attributes):
     job = Job(name, image, **attributes)
     world.schedd.submit(job)
@@ -49,6 +54,17 @@ async def until(condition, seconds=3600):
     while not condition():
         assert now() < latest, "it never happened"
         await asyncio.sleep(1)
+
+
+async def running(*jobs):
+    await until(
+        lambda: all((j.ad.status, j.ad.remote_status) == (RUNNING, "running") for j in jobs)
+    )
+
+
+async def put_on_hold(world, job):
+    world.schedd.hold(job)
+    await until(lambda: not job.ad.managed)
 
 
 class Gahp(Process):

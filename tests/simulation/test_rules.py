@@ -8,12 +8,7 @@ from ec2gahp.model import Peer
 from tests.simulation.cloud import BRIEF_IMAGE, BY_THE_MARKET, LOW_PRICE, now
 from tests.simulation.host import BROKEN
 from tests.simulation.network import PAGES, PASSING_FAULTS
-from tests.simulation.stories import Gahp, alive, outage, story, until
-
-
-def hide(world, thing, seconds):
-    """EC2 denies that it knows the thing."""
-    {**world.cloud.machines, **world.cloud.bids}[thing].born = now() + seconds
+from tests.simulation.stories import Gahp, alive, hide, outage, story, until
 
 
 @pytest.mark.parametrize("fault", PASSING_FAULTS + PAGES)
@@ -96,7 +91,7 @@ async def test_rule_3_not_found_means_not_yet(world):
 
 
 @story()
-async def test_rule_3_no_stop_is_acknowledged_that_could_be_forgotten(world):
+async def test_rule_3_no_stop_is_acknowledged_early_that_could_be_forgotten(world):
     gahp = Gahp(world)
     instance = await gahp.launched("token")
     world.host.disk = BROKEN

@@ -5,17 +5,17 @@ import asyncio
 import pytest
 
 from tests.simulation.cloud import BRIEF_IMAGE, LOW_PRICE
-from tests.simulation.jobs import HELD, RUNNING
-from tests.simulation.stories import alive, outage, recovery, story, submit, until
-
-
-async def running(job):
-    await until(lambda: job.ad.status == RUNNING and job.ad.remote_status == "running")
-
-
-async def put_on_hold(world, job):
-    world.schedd.hold(job)
-    await until(lambda: not job.ad.managed)
+from tests.simulation.jobs import HELD
+from tests.simulation.stories import (
+    alive,
+    outage,
+    put_on_hold,
+    recovery,
+    running,
+    story,
+    submit,
+    until,
+)
 
 
 @pytest.mark.parametrize("honours_tokens", [True, False])

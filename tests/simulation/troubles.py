@@ -9,7 +9,7 @@ from tests.simulation.cloud import now
 from tests.simulation.host import BROKEN, FULL, HUNG, LOCKED, WORKING
 from tests.simulation.network import PAGES, PASSING_FAULTS, Outage
 
-TYPES, ZONES = ("small", "medium", "large"), ("a", "b")
+TYPES, ZONES = ("m5.large", "m5a.large", "c5.large"), ("a", "b")
 DATA_FILE = "/user-data"
 
 # The share of seeds that have each. `seeds` has those that change the jobs.
@@ -44,19 +44,21 @@ async def _fatal(world, seconds):
 
 async def _clock(world, seconds):
     draw = world.random
-    for _ in range(draw.randint(1, 3)):
-        await asyncio.sleep(draw.uniform(0, seconds / 2))
+    _lag_badly(world)
+    while now() < seconds:
+        await asyncio.sleep(draw.uniform(20, 150))
         step = draw.choice((360, 3600, 3 * 86_400)) * draw.choice((1, 1, -1))
         world.host.clock_error += step
         world.trace("plan", f"the clock steps by {step} s")
-        if then := draw.choice((None, None, "restart", "reboot")):
+        if then := draw.choice((*[None] * 6, "restart", "reboot")):
             _restart_all(world, then)
             world.host.booted = now() if then == "reboot" else world.host.booted
 
 
 async def _disk(world, seconds):
     draw, host = world.random, world.host
-    await asyncio.sleep(draw.uniform(0, seconds))
+    _lag_badly(world)
+    await asyncio.sleep(draw.uniform(0, draw.choice((120, seconds))))
     host.disk = draw.choice((LOCKED, LOCKED, HUNG, FULL, BROKEN))
     world.trace("plan", f"the disk is {host.disk}")
     if draw.random() < 0.5:
@@ -109,6 +111,12 @@ async def _lists(world, seconds):
         world.trace("plan", f"sold out: {sorted(map(str, habits.sold_out | habits.over_quota))}")
         await asyncio.sleep(draw.uniform(5, 200))
     habits.sold_out, habits.over_quota = set(), set()
+
+
+def _lag_badly(world):
+    """Clocks and records matter most while listings lack something."""
+    if world.habits.honours_tokens:
+        world.habits.lag = world.random.choice((world.habits.lag, 240))
 
 
 def _restart_all(world, why):
