@@ -14,6 +14,7 @@ from ec2gahp.failures import Cause, Failure, Kind
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 8.0
 _CONFIRMING_PAUSE = 1.0
+_MOST_OVERSIZED = 3  # replies: one may be a stray page, but each costs time and memory
 
 T = TypeVar("T")
 Awaits = Mapping[Cause, float]  # refusals that mean "not yet", each with the seconds to wait
@@ -50,7 +51,7 @@ class Retries:
         self._now = asyncio.get_running_loop().time
         self._began = self._foreign_since = self._now()
         self._last: Failure | None = None
-        self._refusals = self._faults = 0
+        self._refusals = self._faults = self._oversized = 0
         self._fault_seconds = 0.0
 
     async def run(self, work: Callable[[], Awaitable[T]]) -> T:
@@ -111,6 +112,9 @@ class Retries:
             self._faults += 1
         if failure.kind is Kind.CAPACITY:
             return self._budget.waits_for_capacity
+        self._oversized += failure.cause is Cause.TOO_LARGE
+        if self._oversized >= _MOST_OVERSIZED:
+            return False
         if failure.transient:
             return (self._repeatable or not failure.in_doubt) and not self._has_lasted(failure)
         return self._means_not_yet(failure)

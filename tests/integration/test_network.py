@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gzip
 import json
 import shutil
 import subprocess
@@ -12,7 +13,7 @@ import trustme
 from aiohttp import web
 
 from ec2gahp.sandbox import IMAGE, Sandbox
-from tests.gahp import ACCESS_KEY, SECRET_KEY, until
+from tests.gahp import ACCESS_KEY, GRID_MANAGER, SECRET_KEY, until
 
 PING = "EC2_VM_SERVER_TYPE"
 FROM_INSTANCE = {"access_key_file": "FROM INSTANCE", "secret_key_file": "FROM INSTANCE"}
@@ -215,3 +216,41 @@ async def test_key_files_may_be_named_from_the_working_folder(spawn, box, key_fi
     monkeypatch.chdir(Path(key_files[0]).parent)
     gahp = await spawn(box.url)
     await gahp.ok(PING, access_key_file="access key", secret_key_file="secret key")
+
+
+async def test_a_socks_proxy_is_refused_at_once_by_name(spawn, box):
+    gahp = await spawn(box.url, env={"http_proxy": f"socks5://me:hush@127.0.0.1:{box.port}"})
+    _, message = await gahp.failed(PING)
+    assert "http_proxy names a SOCKS proxy" in message
+    await until(lambda: "SOCKS" in gahp.stderr)
+    assert ("event=retry" in gahp.stderr, "hush" in gahp.stderr, box.calls) == (False, False, [])
+
+
+async def test_a_password_in_a_url_is_neither_sent_nor_logged(spawn, box):
+    box.fail("clock", seconds=-7200)
+    gahp = await spawn(box.url.replace("//", "//me:hush@"), "-d", "D_FULLDEBUG")
+    await gahp.ok(PING)
+    await until(lambda: "event=succeeded" in gahp.stderr)
+    assert "hush" not in gahp.stderr + str([dict(call.headers) for call in box.calls])
+
+
+@pytest.mark.parametrize(("status", "encoding"), [(500, "identity"), (200, "gzip")])
+async def test_replies_of_400_mb_get_quick_answers_that_hold_no_job(spawn, status, encoding):
+    piece = b" " * 4_000_000
+    piece = gzip.compress(piece) if encoding == "gzip" else piece
+
+    async def flood(request):
+        response = web.StreamResponse(status=status, headers={"Content-Encoding": encoding})
+        await response.prepare(request)
+        with contextlib.suppress(OSError):
+            for _ in range(100):
+                await response.write(piece)
+        return response
+
+    async with web_server(flood) as url:
+        gahp = await spawn(url, *GRID_MANAGER)
+        starts = (gahp.failed("EC2_VM_START", image=IMAGE, token=f"t{n}") for n in range(2))
+        (code, message), *later = await asyncio.gather(gahp.failed("EC2_VM_STATUS_ALL"), *starts)
+    assert (code, message.startswith("[transient]")) == ("E_TOO_LARGE", True)
+    assert {code for code, _ in later} == {"NEED_CHECK_VM_START"}
+    assert gahp.peak_memory < 300 * 2**20

@@ -59,7 +59,7 @@ class Bodies:
             f"The reply to {call.operation} (HTTP {response.status}) is over the limit of"
             f" {limit // MIB} MiB."
         )
-        raise Failure("E_CURL_IO", message, Kind.TRANSIENT, cause=Cause.TOO_LARGE, in_doubt=True)
+        raise Failure("E_TOO_LARGE", message, Kind.TRANSIENT, cause=Cause.TOO_LARGE, in_doubt=True)
 
     def _trim_when_idle(self) -> None:
         if self._trimming:

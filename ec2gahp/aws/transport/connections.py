@@ -114,8 +114,11 @@ class Connections:
                 return Cause.NO_CONNECTION, f"no connection in {_CONNECT_SECONDS} s"
             case aiohttp.ClientHttpProxyError():
                 return Cause.PROXY_REFUSED, f"the proxy answered HTTP {error.status}"
-            case aiohttp.ClientResponseError() | aiohttp.ServerDisconnectedError():
-                return None, "the connection ended without a valid reply"  # theirs quotes headers
+            # The rest of these two's own text quotes headers.
+            case aiohttp.ClientResponseError():
+                return None, f"its reply is not valid HTTP ({error.message.partition(':')[0]})"
+            case aiohttp.ServerDisconnectedError():
+                return None, "the connection ended without a valid reply"
         # Under TLS 1.3, a server objects to the client's certificate only after the handshake.
         is_tls = isinstance(error, ssl.SSLError) or isinstance(error.__cause__, ssl.SSLError)
         return Cause.TLS_HANDSHAKE if is_tls else None, describe(error)

@@ -1,6 +1,6 @@
 """Every private name of aiobotocore and botocore that we depend on.
 
-Each does what no event or setting can. tests/unit/aws/test_internals.py fails if one goes.
+Each does what no event or setting can. A test of the same name fails if one goes.
 """
 
 import time

@@ -28,7 +28,8 @@ def proxy_for(endpoint: Endpoint, environ: Mapping[str, str] = os.environ) -> Pr
     variable, value = _first_set(environ, f"{url.scheme}_proxy", "all_proxy")
     exempt = _first_set(environ, "no_proxy")[1].lower().replace(",", " ").split()
     port = url.port or {"http": 80, "https": 443}[url.scheme]
-    if not value or any(_covers(entry.removesuffix(f":{port}"), endpoint.host) for entry in exempt):
+    exempt += [entry.removesuffix(f":{port}") for entry in exempt]
+    if not value or "*" in exempt or any(_covers(entry, endpoint.host) for entry in exempt):
         return None
     return _parse(variable, value)
 
@@ -39,10 +40,13 @@ def _first_set(environ: Mapping[str, str], *names: str) -> tuple[str, str]:
 
 
 def _covers(entry: str, host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return f".{host.rstrip('.')}".endswith(f".{entry.strip('.')}")
     with contextlib.suppress(ValueError):
-        network = ipaddress.ip_network(entry.strip("[]"), strict=False)
-        return ipaddress.ip_address(host) in network
-    return entry == "*" or f".{host.rstrip('.')}".endswith(f".{entry.strip('.')}")
+        return address in ipaddress.ip_network(entry.strip("[]"), strict=False)
+    return False
 
 
 def _parse(variable: str, value: str) -> Proxy:
