@@ -37,6 +37,15 @@ class Cause(enum.Enum):
     TOO_LARGE = enum.auto()  # the reply is over the call's limit
     WRONG_REGION = enum.auto()
     EXPIRED_SIGNATURE = enum.auto()
+    BAD_KEY_FILE = enum.auto()
+    BAD_PROFILE = enum.auto()
+    NO_INSTANCE_ROLE = enum.auto()
+    ROLE_REFUSED = enum.auto()  # by STS or SSO
+    TOKEN_REFUSED = enum.auto()  # a web identity's
+    LOGIN_EXPIRED = enum.auto()
+    NEEDS_MFA = enum.auto()
+    COMMAND_FORBIDDEN = enum.auto()  # credential_process, by our settings
+    COMMAND_FAILED = enum.auto()
     FORBIDDEN = enum.auto()  # the keys are good, but lack a permission
     NOT_FOUND = enum.auto()  # the instance, spot request, fleet or function that the call is about
     NOT_READY = enum.auto()  # it exists, but its state does not allow the call

@@ -28,6 +28,7 @@ class Settings:
     ca_file: str | None = None
     ca_dir: str | None = None
     metadata_url: str | None = None  # None: instance roles are switched off
+    allow_credential_process: bool = False
     schedd: str = ""  # tells the schedds that share a ledger apart
     problems: tuple[str, ...] = ()  # bad values, for the log
     unreadable: str | None = None  # why HTCondor's configuration is missing from `knobs`
@@ -90,6 +91,7 @@ KNOBS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "EC2_GAHP_RERUN_INTERRUPTED": ("rerun_interrupted", _number(0)),
     "EC2_GAHP_LOG_JSON": ("log_json", _boolean),
     "EC2_GAHP_METADATA_URL": ("metadata_url", _matching(r"https?://\S+", "an http URL")),
+    "EC2_GAHP_ALLOW_CREDENTIAL_PROCESS": ("allow_credential_process", _boolean),
     "MAX_EC2_GAHP_LOG": ("log_size", _size),
     "GRIDMANAGER_GAHP_CALL_TIMEOUT": ("call_timeout", _number(1)),
     "ANNEX_GAHP_CALL_TIMEOUT": ("annex_call_timeout", _number(1)),

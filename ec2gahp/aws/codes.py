@@ -26,6 +26,7 @@ SERVICE_TROUBLE = _names("""
     ConcurrentModificationException ConcurrentTagAccess InternalError InternalException
     InternalFailure OperationAborted PriorRequestNotComplete RequestTimeout RequestTimeoutException
     RetryableError ServerInternal ServiceUnavailable Unavailable unexpectedError
+    IDPCommunicationError
 """)
 SOLD_OUT = _names("""
     InsufficientAddressCapacity InsufficientCapacity InsufficientCapacityOnHost
@@ -86,6 +87,7 @@ WHOLE_CALL = _names("""
     InvalidTagKey.Malformed MalformedQueryString MissingAction MissingAuthenticationToken
     NoSuchVersion OptInRequired UnsupportedProtocol
 """)
+ISSUING_KEYS = _names("AssumeRole AssumeRoleWithWebIdentity CreateToken GetRoleCredentials")
 
 
 class Rule(NamedTuple):
@@ -130,6 +132,13 @@ RULES = (
         saying="not authorized for images|does not belong to you|access the specified resource",
         advice="The keys are good: check that the account may use {resource}.",
     ),
+    Rule(
+        _names("ExpiredTokenException IDPRejectedClaim InvalidIdentityToken"),
+        cause=Cause.TOKEN_REFUSED,
+        operations={"AssumeRoleWithWebIdentity"},
+        advice="Renew the web_identity_token_file, and check that IAM knows its issuer.",
+    ),
+    Rule({"UnauthorizedException"}, cause=Cause.LOGIN_EXPIRED, operations=ISSUING_KEYS),
     Rule(EXPIRED, Kind.SUSPECT, Cause.EXPIRED_SIGNATURE),
     Rule(BAD_KEYS, Kind.SUSPECT, Cause.EXPIRED_SIGNATURE, saying="signature (expired|not yet)"),
     Rule(BAD_KEYS, Kind.SUSPECT, Cause.WRONG_REGION, saying="region"),
@@ -143,6 +152,18 @@ RULES = (
     Rule(BAD_KEYS, Kind.SUSPECT),
     Rule(WRONG_REGION, cause=Cause.WRONG_REGION),
     # The account and its permissions.
+    Rule(
+        FORBIDDEN,
+        cause=Cause.ROLE_REFUSED,
+        operations={"AssumeRole"},
+        advice="Check role_arn, external_id and the role's trust policy, and allow sts:AssumeRole.",
+    ),
+    Rule(
+        (),
+        cause=Cause.ROLE_REFUSED,
+        operations=ISSUING_KEYS,
+        advice="Check the profile's settings, and who may take that role.",
+    ),
     Rule(FORBIDDEN, cause=Cause.FORBIDDEN),
     Rule(
         {"AuthFailure.ServiceLinkedRoleCreationNotPermitted"},

@@ -70,6 +70,11 @@ def refusal(reply: Reply, account: Account, call: Call[Any]) -> Failure:
     )
 
 
+def blames_keys(reply: Reply, call: Call[Any]) -> bool:
+    code, text = _code_and_text(reply, call.service)
+    return _rule(reply, code, _shown(text), call.operation).kind is Kind.SUSPECT
+
+
 def refused_entry(code: str, text: str) -> Failure:
     """A refusal inside a 200, as the calls that take several entries report it."""
     rule = codes.look_up(code, "", "") or Rule(())

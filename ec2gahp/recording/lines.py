@@ -1,11 +1,12 @@
 """A transcript's syntax: events to lines and back. protocol/transcript-format.md specifies it."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
+
+from ec2gahp.files import decode
 
 VERSION = 2
 TITLE = b"ec2gahp transcript %d\n" % VERSION
@@ -100,12 +101,8 @@ def parse(data: bytes) -> Iterator[Event]:
 
 
 def _meaningful_lines(data: bytes) -> list[tuple[int, str]]:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):  # as PowerShell saves it
-        data = data.decode("utf-16", errors="replace").encode()
-    lines = (
-        line.decode(errors="surrogateescape").rstrip(" \t\0")  # a crash may leave zeros
-        for line in data.removeprefix(codecs.BOM_UTF8).splitlines()
-    )
+    # A crash may leave zeros.
+    lines = (line.rstrip(" \t\0") for line in re.split("\r\n?|\n", decode(data)))
     return [(n, line) for n, line in enumerate(lines, 1) if line.lstrip()[:1] not in ("", "#")]
 
 

@@ -13,7 +13,7 @@ def add_account(parser: argparse.ArgumentParser, required: bool) -> None:
             required=required,
             type=_key_file,
             metavar="FILE",
-            help=f"a file with the {part} key, or 'FROM INSTANCE'",
+            help=f"a file with the {part} key, PATH#NAME for an AWS profile, or 'FROM INSTANCE'",
         )
 
 

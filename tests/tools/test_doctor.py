@@ -18,13 +18,14 @@ from ec2gahp.sandbox import IMAGE, Sandbox
 from ec2gahp.tools.doctor import endpoint, host
 from ec2gahp.tools.doctor.checks import Verdict
 from tests.gahp import ACCESS_KEY, SECRET_KEY
+from tests.profiles import ASSUMED, BATCH, ROLE, SSO, AwsFolder, issued_secrets
 
 OUR_PATH = str(Path(sys.executable).with_name("ec2gahp"))
 
 
 def findings(done):
     """Each finding's text and remedy by subject. The exit status must agree."""
-    found = re.findall(r"^FAIL  (.{13})(.*\n +Mend: \S.*)", done.stdout, re.MULTILINE)
+    found = re.findall(r"^FAIL  (.{13})(.*\n +Fix: \S.*)", done.stdout, re.MULTILINE)
     assert len(found) == done.stdout.count("FAIL  ")
     assert done.returncode == bool(found), done.stdout + done.stderr
     return {subject.strip(): text for subject, text in found}
@@ -56,12 +57,8 @@ def test_all_is_well_and_nothing_is_created(doctor, key_files, tmp_path):
         done = doctor(box.url, "--ami", IMAGE, GAHP_SSL_CAFILE=box.ca_file)
         assert findings(done) == {}
         passed = set(re.findall(r"^ok    (.{13})", done.stdout, re.MULTILINE))
-        assert {subject.strip() for subject in passed} == {
-            *endpoint._SUBJECTS,
-            "permission",
-            "ledger",
-        }
-        changes = {c.action: c.params for c in box.calls if not c.action.startswith("Describe")}
+        assert {subject.strip() for subject in passed} == {*endpoint._SUBJECTS, "ledger"}
+        changes = {c.action: c.params for c in box.calls if not re.match("Describe|Get", c.action)}
         assert [params["DryRun"] for params in changes.values()] == ["true"] * 9
         assert changes["RunInstances"]["ImageId"] == IMAGE
         assert (box.instances(), box.spot_requests(), box.key_pairs()) == ([], [], {})
@@ -181,6 +178,74 @@ def test_keys_from_the_instance(tool, account, box):
     with serving(Metadata) as url:
         assert findings(tool(*words, _CONDOR_EC2_GAHP_METADATA_URL=url)) == {}
     assert "IAM role" in findings(tool(*words))["keys"]
+
+
+def test_a_profiles_identity_origin_and_expiry(tool, account, box, tmp_path):
+    aws = AwsFolder(tmp_path)
+    (tmp_path / "credentials").chmod(0o644)
+    box.fail("clock", seconds=7200)
+    done = tool("doctor", *account(box.url, [aws.profile(f"{BATCH}services = mine\n")] * 2))
+    assert list(findings(done)) == ["clock"]
+    assert re.search(
+        f"^ok    keys .*'base', then the role {ROLE}.*expire in (59|60) min.*renewed.*\n"
+        f"note  keys +services is ignored.*\n.*\nnote  keys .*others.*credentials'",
+        done.stdout,
+        re.MULTILINE,
+    )
+    assert f"ok    identity     {ASSUMED}" in done.stdout
+    assert len(box.sts.issued) == 1
+    assert not any(secret in done.stdout for secret in issued_secrets(box))
+
+
+@pytest.mark.parametrize(
+    ("profile", "expected"), [(BATCH, "Fix: Have the role's owner"), (SSO, "Fix: Log in again")]
+)
+def test_a_profile_that_gets_no_keys(tool, account, box, tmp_path, profile, expected):
+    box.fail("403", "AssumeRole")
+    found = findings(tool("doctor", *account(box.url, [AwsFolder(tmp_path).profile(profile)] * 2)))
+    assert expected in found["keys"]
+
+
+@pytest.mark.parametrize(("says_when", "subject"), [(True, "keys"), (False, "sign-in")])
+def test_expired_keys_are_a_finding(tool, account, box, tmp_path, says_when, subject):
+    keys = box.sts.issue(-7300) | ({} if says_when else {"Expiration": None})
+    (path := tmp_path / "keys.json").write_text(json.dumps(keys))
+    found = findings(tool("doctor", *account(box.url, [path] * 2)))
+    assert ("expired 2 h ago" if says_when else "keys have expired") in found[subject]
+
+
+def test_a_socks_proxy_is_a_finding(doctor, box):
+    assert "SOCKS" in findings(doctor(box.url, http_proxy="socks5://127.0.0.1:1"))["connection"]
+
+
+FLAGS = ("--direct-spot", "--tag-at-launch", "--require-imdsv2")
+
+
+@pytest.mark.parametrize(
+    ("faults", "blamed"),
+    [
+        ([("demand-imdsv2", {}), ("demand-tags", {"keys": "htcondor:Owner"})], None),
+        ([("403", {"action": "RunInstances", "naming": "spot"})], "--direct-spot"),
+        ([("403", {"action": "RunInstances", "naming": "volume"})], "--tag-at-launch"),
+        ([("403", {"action": "RunInstances", "naming": "required"})], "--require-imdsv2"),
+    ],
+)
+def test_the_permissions_of_launch_flags(doctor, box, faults, blamed):
+    for kind, details in faults:
+        box.fail(kind, **details)
+    done = doctor(box.url, "--ami", IMAGE, *FLAGS)
+    assert done.stdout.count("FAIL  ") == len(findings(done)) == bool(blamed)
+    for flag in FLAGS:
+        verdict = "FAIL" if flag == blamed else "ok  "
+        assert re.search(rf"^{verdict}  permission .*\({flag}\)", done.stdout, re.MULTILINE)
+    assert box.instances() == []
+
+
+def test_the_pools_flags_are_checked_unasked(doctor, box):
+    box.fail("403", "RequestSpotInstances")
+    done = doctor(box.url, _CONDOR_JOB_TRANSFORM_NAMES="EC2GAHP_SPOT")
+    assert findings(done) == {}
+    assert re.findall(r"\((--[\w-]+)\)", done.stdout) == ["--direct-spot"]
 
 
 def test_a_corrupt_ledger_is_reported_and_left_in_place(doctor, box, ledger):

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 
 from ec2gahp.aws import endpoints
 from ec2gahp.aws.calls import Call
-from ec2gahp.aws.keys import FROM_INSTANCE, Keys, read_keys
+from ec2gahp.aws.keys import Keys
 from ec2gahp.aws.transport.clock import ServiceClock
 from ec2gahp.aws.transport.tls import Certificate
 from ec2gahp.failures import Failure, Kind, describe
@@ -26,9 +26,11 @@ from ec2gahp.runtime import Runtime
 from ec2gahp.settings import Settings
 
 if TYPE_CHECKING:
+    from ec2gahp.aws.keys.keyring import Keyring
     from ec2gahp.aws.transport.clients import Clients
 
 _HIDDEN = b"(hidden)"
+_SECRET_PARAMS = ("UserData", "WebIdentityToken", "accessToken", "refreshToken", "clientSecret")
 _SHORTEST_SECRET = 8  # hiding a shorter one would mangle ordinary words
 
 
@@ -40,8 +42,7 @@ class SdkTransport:
         self._clock = ServiceClock()
         self._clients: Clients | None = None
         self._loading = asyncio.Lock()
-        self._readings: dict[Account, asyncio.Task[Keys]] = {}
-        self._role: Any = None
+        self._keyring: Keyring  # loaded with the clients
 
     def warm_up(self) -> "asyncio.Task[Clients]":
         """Load the SDK ahead of the first call, which tries again if this fails."""
@@ -53,9 +54,10 @@ class SdkTransport:
         if endpoints.parse(account.url).uses_certificate:
             pair = (account.access_key_file, account.secret_key_file)
             return await self.send_as(account.url, None, call, pair)
-        reply = await self.send_as(account.url, await self._keys(account), call)
-        if self._role and reply.status in (400, 401, 403):  # the keys may have been renewed
-            self._role.forget()
+        keys = await self.keys(account)
+        reply = await self.send_as(account.url, keys, call)
+        if reply.status >= 400:
+            await self._keyring.refused(account, call, keys, reply)
         return reply
 
     async def send_as(
@@ -74,7 +76,7 @@ class SdkTransport:
     async def presign(self, account: Account, call: Call[Any], seconds: int) -> str:
         """A URL that makes the call without keys. Except for S3, `params` are Query parameters."""
         endpoint = endpoints.parse(account.url, self._settings.region)
-        clients, keys = await self._sdk(), await self._keys(account)
+        clients, keys = await self._sdk(), await self.keys(account)
         return await clients.presign(endpoint, call, keys, self.now(account.url), seconds)
 
     def now(self, url: str) -> float:
@@ -84,29 +86,13 @@ class SdkTransport:
     async def close(self) -> None:
         async with self._loading:
             if self._clients:
+                await self._keyring.close()
                 await self._clients.close()
-        if self._role:
-            await self._role._http.close()
 
-    async def _keys(self, account: Account) -> Keys:
-        named = (account.access_key_file, account.secret_key_file).count(FROM_INSTANCE)
-        if named == 1:
-            raise Failure("E_FILE_IO", f"Both key files must be {FROM_INSTANCE}, or neither.")
-        if named:
-            await self._sdk()
-            import aiohttp
-
-            from ec2gahp.aws.role import InstanceRole
-
-            url = self._settings.metadata_url
-            self._role = self._role or InstanceRole(url, aiohttp.ClientSession())
-            keys: Keys = await self._role.keys()
-            return keys
-        # Calls that leave together share one reading, since a thread for each is costly.
-        if (reading := self._readings.get(account)) is None or reading.done():
-            work = self._runtime.offload(read_keys, self._files, account)
-            reading = self._readings[account] = asyncio.create_task(work)
-        return await asyncio.shield(reading)
+    async def keys(self, account: Account) -> Keys:
+        """Those that the next call would be signed with. It is one attempt, like a call."""
+        await self._sdk()
+        return await self._keyring.keys(account)
 
     async def _sdk(self) -> "Clients":
         async with self._loading:
@@ -121,6 +107,8 @@ class SdkTransport:
     def _load(self) -> "Clients":
         module = importlib.import_module("ec2gahp.aws.transport.clients")
         clients: Clients = module.Clients(self._settings, self._runtime)
+        module = importlib.import_module("ec2gahp.aws.keys.keyring")
+        self._keyring = module.Keyring(self.send_as, self._settings, self._runtime, self._files)
         gc.set_threshold(20_000)  # at the usual 700, it keeps walking requests that are under way
         gc.freeze()  # or each full collection walks the SDK, and stalls the loop
         return clients
@@ -128,7 +116,7 @@ class SdkTransport:
 
 def _without_secrets(body: bytes, call: Call[Any], keys: Keys | None) -> bytes:
     """Error documents sometimes quote the request, and they reach logs and hold reasons."""
-    secrets = [value for name, value in call.params.items() if name.endswith("UserData")]
+    secrets = [value for name, value in call.params.items() if name.endswith(_SECRET_PARAMS)]
     if keys:
         secrets += [keys.token, keys.secret_key, keys.access_key]
     for secret in secrets:

@@ -1,4 +1,4 @@
-"""`ec2gahp doctor`: what would keep a job from running, and how to mend it. It creates nothing."""
+"""`ec2gahp doctor`: what would keep a job from running, and how to fix it. It creates nothing."""
 
 import argparse
 import asyncio
@@ -9,7 +9,8 @@ from collections.abc import AsyncIterator
 from ec2gahp import app
 from ec2gahp.model import Account
 from ec2gahp.tools import options
-from ec2gahp.tools.doctor import endpoint, host
+from ec2gahp.tools.config import transforms_in_force
+from ec2gahp.tools.doctor import endpoint, host, launches
 from ec2gahp.tools.doctor.checks import Check, Verdict
 from ec2gahp.tools.terminal import Style, counted, line_width, paint
 
@@ -31,11 +32,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--ami", metavar="ID", help="an image that your jobs use, for the dry runs of launches"
     )
+    for flag, option in launches.OPTIONS.items():
+        text = f"try launches {option.manner}, even if HTCondor is not configured for that"
+        parser.add_argument(flag, dest="flags", action="append_const", const=flag, help=text)
 
 
 def run(arguments: argparse.Namespace) -> int:
     account = Account(arguments.url, arguments.access_key_file, arguments.secret_key_file)
-    tally = asyncio.run(_report(_checks(account, arguments.ami)))
+    tally = asyncio.run(_report(_checks(account, arguments.ami, arguments.flags or [])))
     others = {"note": tally[Verdict.NOTE], "skipped check": tally[Verdict.SKIP]}
     parts = [counted(tally[Verdict.FAIL], "finding") if tally[Verdict.FAIL] else "No findings"]
     parts += [counted(number, noun) for noun, number in others.items() if number]
@@ -43,11 +47,13 @@ def run(arguments: argparse.Namespace) -> int:
     return 1 if tally[Verdict.FAIL] else 0
 
 
-async def _checks(account: Account, image: str | None) -> AsyncIterator[Check]:
+async def _checks(account: Account, image: str | None, asked: list[str]) -> AsyncIterator[Check]:
     async with app.standalone() as parts:
-        async for check in endpoint.examine(parts, account, image):
+        settings = parts.services.settings
+        wanted = {*asked, *transforms_in_force(settings.knobs)}
+        jobs = launches.Jobs(image, tuple(flag for flag in launches.OPTIONS if flag in wanted))
+        async for check in endpoint.examine(parts, account, jobs):
             yield check
-    settings = parts.services.settings
     for check in (*host.ledger(settings), *host.htcondor(settings)):
         yield check
 
@@ -64,7 +70,7 @@ def _lines(check: Check) -> list[str]:
     verdict = paint(check.verdict.value.ljust(_VERDICT_WIDTH), _STYLES[check.verdict])
     first, *rest = _wrapped(check.text)
     if check.remedy:
-        rest += [paint(line, Style.BOLD) for line in _wrapped(f"Mend: {check.remedy}")]
+        rest += [paint(line, Style.BOLD) for line in _wrapped(f"Fix: {check.remedy}")]
     heading = verdict + check.subject.ljust(_SUBJECT_WIDTH)
     return [heading + first, *(_MARGIN + line for line in rest)]
 

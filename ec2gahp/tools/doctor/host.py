@@ -28,7 +28,9 @@ def ledger(settings: Settings) -> Iterator[Check]:
     path = ledger_path(settings.state_dir)
     if obstacle := _unwritable(Path(path)):
         text = f"Cannot write {path}: {obstacle}. Launches and stops would not survive a restart."
-        yield fail("ledger", text, f"Mend its owner and mode, {_ELSEWHERE}")
+        yield fail(
+            "ledger", text, f"Make it and its folder this user's with chown and chmod, {_ELSEWHERE}"
+        )
         return
     try:
         accounts = read_only(path, Runtime())

@@ -6,18 +6,13 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from ec2gahp.app import Standalone
-from ec2gahp.aws.calls import Call
-from ec2gahp.aws.documents import xml_root
-from ec2gahp.aws.errors import FORBIDDEN
-from ec2gahp.failures import Failure, Kind
 from ec2gahp.model import Account
-from ec2gahp.tools.doctor.checks import Check, brief_caller, fail, note, ok, skip
+from ec2gahp.tools.doctor import launches
+from ec2gahp.tools.doctor.checks import Check, skip
+from ec2gahp.tools.doctor.dry_runs import NOTHING, SUBJECT, Answer, dry_run, judge
+from ec2gahp.tools.doctor.launches import Jobs
 
-SUBJECT = "permission"
-
-_NOTHING = "0" * 17  # ids that name nothing, so that even a real call would change nothing
-_INSTANCE = f"i-{_NOTHING}"
-_WOULD_SUCCEED = "DryRunOperation"
+_INSTANCE = f"i-{NOTHING}"
 
 
 class _Probe(NamedTuple):
@@ -25,6 +20,11 @@ class _Probe(NamedTuple):
     purpose: str
     params: Mapping[str, str]
     is_needed: bool = True
+
+    def judge(self, answer: Answer) -> Check:
+        name = f"ec2:{self.action}"
+        remedy = f"Allow {name} in the IAM policy of these keys; it is for {self.purpose}."
+        return judge(name, answer, remedy, self.is_needed)
 
 
 _LOOKS = (
@@ -34,19 +34,21 @@ _LOOKS = (
 )
 
 
-def _changes(image: str) -> tuple[_Probe, ...]:
+def _changes(jobs: Jobs) -> tuple[_Probe, ...]:
+    image, makes_requests = jobs.any_image, launches.DIRECT_SPOT not in jobs.flags
     key = {"KeyName": f"ec2gahp-doctor-{uuid.uuid4()}"}
     spot = {"LaunchSpecification.ImageId": image, "LaunchSpecification.InstanceType": "t3.micro"}
     tag = {"ResourceId.1": _INSTANCE, "Tag.1.Key": "Name", "Tag.1.Value": "doctor"}
-    address = {"InstanceId": _INSTANCE, "AllocationId": f"eipalloc-{_NOTHING}"}
-    volume = {"InstanceId": _INSTANCE, "VolumeId": f"vol-{_NOTHING}", "Device": "/dev/sdf"}
+    address = {"InstanceId": _INSTANCE, "AllocationId": f"eipalloc-{NOTHING}"}
+    volume = {"InstanceId": _INSTANCE, "VolumeId": f"vol-{NOTHING}", "Device": "/dev/sdf"}
     request = {"SpotInstanceRequestId.1": "sir-00000000"}
     return (
-        _Probe("RunInstances", "every job", {"ImageId": image, "MinCount": "1", "MaxCount": "1"}),
         _Probe("TerminateInstances", "every job", {"InstanceId.1": _INSTANCE}),
         _Probe("CreateTags", "every job's Name tag", tag),
-        _Probe("RequestSpotInstances", "spot jobs", spot),
-        _Probe("CancelSpotInstanceRequests", "spot jobs", request),
+        _Probe("RequestSpotInstances", "spot jobs without --direct-spot", spot, makes_requests),
+        _Probe(
+            "CancelSpotInstanceRequests", "spot jobs without --direct-spot", request, makes_requests
+        ),
         _Probe("CreateKeyPair", "ec2_keypair_file", key),
         _Probe("DeleteKeyPair", "ec2_keypair_file", key),
         _Probe("AssociateAddress", "ec2_elastic_ip", address),
@@ -54,42 +56,18 @@ def _changes(image: str) -> tuple[_Probe, ...]:
     )
 
 
-async def examine(
-    parts: Standalone, account: Account, server_type: str, image: str | None
-) -> list[Check]:
+async def examine(parts: Standalone, account: Account, server_type: str, jobs: Jobs) -> list[Check]:
     """A server that ignores `DryRun` would really act, so only a trusted one is asked to change."""
 
-    async def dry_runs(probes: tuple[_Probe, ...]) -> list[Failure | None]:
-        return await asyncio.gather(*(_dry_run(parts, account, probe) for probe in probes))
+    async def dry_runs(probes: tuple[_Probe, ...]) -> list[Answer]:
+        return await asyncio.gather(*(dry_run(parts, account, x.action, x.params) for x in probes))
 
     answers = await dry_runs(_LOOKS)
-    checks = list(map(_judge, _LOOKS, answers))
+    checks = list(map(_Probe.judge, _LOOKS, answers))
     if server_type != "Amazon" or None in answers:
         return [*checks, skip(SUBJECT, "all that change things: this server may ignore DryRun")]
-    changes = _changes(image or f"ami-{_NOTHING}")
-    return checks + list(map(_judge, changes, await dry_runs(changes)))
-
-
-async def _dry_run(parts: Standalone, account: Account, probe: _Probe) -> Failure | None:
-    """None if the server took it for a real call."""
-    params = {**probe.params, "DryRun": "true"}
-    call = Call("ec2", probe.action, params, lambda r: xml_root(r, f"{probe.action}Response"))
-    try:
-        await brief_caller(parts, account).call(call)
-    except Failure as failure:
-        return failure
-    return None
-
-
-def _judge(probe: _Probe, answer: Failure | None) -> Check:
-    name = f"ec2:{probe.action}"
-    if answer is None or answer.aws_code == _WOULD_SUCCEED:
-        return ok(SUBJECT, name)
-    if answer.aws_code in FORBIDDEN or answer.kind is Kind.DENIED:
-        remedy = f"Allow {name} in the IAM policy of these keys; it is for {probe.purpose}."
-        return (fail if probe.is_needed else note)(SUBJECT, f"{name} is denied", remedy)
-    if answer.transient:
-        return fail(SUBJECT, f"{name}: {answer.message}", "Try again later.")
-    # EC2 may look at the arguments before the policy.
-    hint = "; give a real image with --ami" if answer.aws_code.startswith("InvalidAMIID") else ""
-    return skip(SUBJECT, f"{name} cannot be told: {answer.aws_code or answer.message}{hint}")
+    changes = _changes(jobs)
+    launching, answers = await asyncio.gather(
+        launches.examine(parts, account, jobs), dry_runs(changes)
+    )
+    return [*checks, *launching, *map(_Probe.judge, changes, answers)]

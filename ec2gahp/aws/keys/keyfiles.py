@@ -1,0 +1,131 @@
+"""Reads a job's two key files. Everything here blocks."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from ec2gahp.aws.keys import Keys, formats, no_keys, profiles
+from ec2gahp.aws.keys.formats import ACCESS, LABELS, SECRET, Values
+from ec2gahp.aws.keys.profiles import Profile, Sections
+from ec2gahp.failures import Cause, Failure
+from ec2gahp.files import Files, decode, file_failure
+from ec2gahp.model import Account
+
+MAX_KEY_FILE = 64 * 1024
+MAX_PROFILES = 1024 * 1024  # a `config` may list every role of every account
+
+_OTHER = {"config": "credentials", "credentials": "config"}
+
+
+@dataclass(frozen=True)
+class Reading:
+    source: Keys | Profile  # the keys themselves, or how to obtain them
+    secret_files: tuple[str, ...]  # those that only their owner should read
+    caveats: tuple[str, ...]  # what was passed over
+
+
+@dataclass
+class _File:
+    values: Values = field(default_factory=dict, repr=False)
+    profile: Profile | None = None
+    secret_files: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+
+    @property
+    def obtains_keys(self) -> bool:
+        return bool(self.profile and self.profile.obtains_keys)
+
+
+def read(files: Files, account: Account) -> Reading:
+    access, secret = split(account.access_key_file), split(account.secret_key_file)
+    if bool(access[1]) != bool(secret[1]) and secret[0] in (access[0], _other(access[0])):
+        access = secret = access if access[1] else secret  # one #NAME serves a pair of files
+    first = _read(files, *access, ACCESS)
+    # Read once, so that keys renewed in between are not mixed.
+    second = first if secret == access else _read(files, *secret, SECRET)
+    caveats = tuple(dict.fromkeys(first.caveats + second.caveats))
+    if not first.obtains_keys and not second.obtains_keys:
+        return Reading(_keys(first, second, account), tuple(second.secret_files), caveats)
+    if first.profile != second.profile:
+        if not first.obtains_keys or second.obtains_keys or ACCESS in second.values:
+            names = f"'{account.access_key_file}' and '{account.secret_key_file}'"
+            raise no_keys(f"{names} stand for different keys. Name the same profile in both.")
+        caveats += (f"'{account.secret_key_file}' is not used: the profile obtains its own keys",)
+    assert first.profile
+    return Reading(first.profile, tuple(first.secret_files), caveats)
+
+
+def split(given: str) -> tuple[str, str | None]:
+    """`PATH#NAME` as a path and a profile's name. The longest path that exists wins."""
+    path = given
+    while "#" in path and not os.path.lexists(path):
+        path = path.rpartition("#")[0]
+    if path == given or not os.path.isfile(path):
+        return given, None
+    return path, given[len(path) + 1 :].strip() or None
+
+
+def _keys(first: _File, second: _File, account: Account) -> Keys:
+    values = second.values | first.values
+    for part, file, path in zip((ACCESS, SECRET), (first, second), account[1:], strict=True):
+        with _blaming(path, f"{LABELS[part]} file"):
+            if part not in file.values:
+                subject = f"its profile '{file.profile.name}'" if file.profile else "it"
+                raise ValueError(f"{subject} holds no {LABELS[part]}")
+        values[part] = file.values[part]
+    profile = f"the profile '{first.profile.name}' of " if first.profile else ""
+    return formats.to_keys(values, f"written in {profile}'{split(account.access_key_file)[0]}'")
+
+
+def _read(files: Files, path: str, name: str | None, part: str) -> _File:
+    what = f"{LABELS[part]} file"
+    with _blaming(path, what):
+        text = _text(files, path, what, MAX_PROFILES if name or _other(path) else MAX_KEY_FILE)
+        if profiles.looks_like_profiles(text):
+            return _read_profile(files, path, name, profiles.parse(text))
+        if name and not text and _other(path):  # the other file may have it all
+            return _read_profile(files, path, name, {})
+        if name:
+            raise ValueError(f"it holds no profiles, so #{name} picks nothing")
+        return _File(formats.parse(text, part), secret_files=[path])
+
+
+def _read_profile(files: Files, path: str, name: str | None, named: Sections) -> _File:
+    found, problem = {path: named}, None
+    if (other := _other(path)) and os.path.lexists(other):
+        try:
+            with _blaming(other, "other file of the pair,"):
+                found[other] = profiles.parse(_text(files, other, "other file of the pair,"))
+        except Failure as failure:
+            problem = failure
+    by_name = {os.path.basename(each): sections for each, sections in found.items()}
+    pair = [by_name.get(each, {}) if other else named for each in ("config", "credentials")]
+    # Keys that a file spells out do not depend on a neighbour that nobody asked for.
+    if problem and (name or not any(map(profiles.has_keys, named.values()))):
+        raise problem
+    profile = profiles.select(path, name, named, *pair)
+    caveats = [f"{x} is ignored: only the job's URL says where calls go" for x in profile.ignored]
+    file = _File(profile.settings, profile, caveats=caveats)
+    file.secret_files = [x for x in found if any(SECRET in each for each in found[x].values())]
+    return replace(file, caveats=[*caveats, problem.message.rstrip(".")]) if problem else file
+
+
+def _other(path: str) -> str | None:
+    folder, name = os.path.split(path)
+    return os.path.join(folder, _OTHER[name]) if name in _OTHER else None
+
+
+def _text(files: Files, path: str, what: str, limit: int = MAX_PROFILES) -> str:
+    return decode(files.read(path, what, limit)).strip()
+
+
+@contextlib.contextmanager
+def _blaming(path: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as cause:
+        message = file_failure(f"use the {what}", path, cause).message
+        raise no_keys(message, Cause.BAD_KEY_FILE) from None
+    except Failure as failure:
+        raise no_keys(failure.message, Cause.BAD_KEY_FILE) from None

@@ -1,0 +1,144 @@
+"""The profiles of AWS's `config` and `credentials` files. Nothing here reads a disk.
+
+Everything raises ValueError, whose text names profiles and settings, but quotes no value.
+"""
+
+import configparser
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from botocore.configloader import build_profile_map
+
+from ec2gahp.aws.keys import formats
+from ec2gahp.aws.keys.formats import ACCESS, SECRET, Values
+
+Sections = Mapping[str, Values]
+
+ROLE, WEB_IDENTITY, PROCESS = "role_arn", "web_identity_token_file", "credential_process"
+SSO = ("sso_account_id", "sso_role_name", "sso_session")
+LOGIN = "login_session"
+# No other setting reaches a provider, so no file can choose where its tokens go.
+_HEEDED = (
+    *(ROLE, WEB_IDENTITY, PROCESS, LOGIN, *SSO, "sso_start_url", "sso_region", "source_profile"),
+    *("credential_source", "external_id", "role_session_name", "duration_seconds", "mfa_serial"),
+)
+_REDIRECTING = ("endpoint_url", "services", "ca_bundle", "ec2_metadata_service_endpoint")
+_NO_PROFILE = re.compile(r"(sso-session|services)\s")
+_PREFIX = re.compile(r"^profile\s+")
+_COMMENT = re.compile(r"(^|\s)[#;].*")
+_MAX_CHAIN = 10
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A profile and all that it refers to. It is unequal to itself only if any of that changes."""
+
+    name: str
+    chain: Sections = field(repr=False)  # the profile, its source profile, and so on
+    sso_sessions: Sections = field(repr=False)
+    path: str = field(compare=False)
+    ignored: tuple[str, ...] = field(compare=False)  # settings that would send calls elsewhere
+
+    @property
+    def settings(self) -> Values:
+        return self.chain[self.name]
+
+    @property
+    def obtains_keys(self) -> bool:
+        """Whether it says how to get keys, in place of spelling them out."""
+        return not self.settings.keys().isdisjoint((ROLE, WEB_IDENTITY, PROCESS, LOGIN, *SSO))
+
+
+def looks_like_profiles(text: str) -> bool:
+    pattern = r"(?im)^[ \t]*(\[.*\]|aws_\w+\s*=)"
+    return not text.startswith("{") and bool(re.search(pattern, text.replace("\r", "\n")))
+
+
+@functools.lru_cache(maxsize=16)  # each call reads its key files, and these can be long
+def parse(text: str) -> Sections:
+    """botocore's own parser wants a path, and takes no BOM, indentation or trailing comment."""
+    lines = list(_plain_lines(text))
+    if not any(line.startswith("[") for line in lines):
+        lines = ["[default]", *lines] if lines else []
+    parser = configparser.RawConfigParser(default_section="")
+    try:
+        parser.read_file(lines)
+    except configparser.Error:
+        raise ValueError("it is no valid credentials file, or repeats a profile or key") from None
+    return {name.strip(): dict(parser[name]) for name in parser.sections()}
+
+
+def _plain_lines(text: str) -> Iterator[str]:
+    """Without comments, indentation, or the blocks of settings that belong to one service."""
+    block = None
+    for line in formats.meaningful_lines(text):
+        depth, line = len(line) - len(line.lstrip()), line.strip()
+        if not line.startswith(PROCESS):  # in a command, # and ; are arguments
+            line = _COMMENT.sub("", line).strip()
+        is_nested = block is not None and depth > block and not line.startswith(("aws_", "["))
+        if line and not is_nested:
+            block = depth if re.fullmatch(r"\w+\s*=", line) else None
+            yield line
+
+
+def has_keys(settings: Mapping[str, str]) -> bool:
+    return not formats.key_values(settings).keys().isdisjoint((ACCESS, SECRET))
+
+
+def select(
+    path: str, name: str | None, named: Sections, config: Sections, credentials: Sections
+) -> Profile:
+    """`named` is the file that the job names: one of the other two, or both."""
+    mapped = build_profile_map(config)
+    own = {_PREFIX.sub("", x): each for x, each in named.items() if not _NO_PROFILE.match(x)}
+    plain = {x: each for x, each in credentials.items() if not _PREFIX.match(x)}
+    names = [x for x in {**own, **mapped["profiles"], **plain} if not _NO_PROFILE.match(x)]
+    first = following = name or _default(own, names)
+    chain: dict[str, Values] = {}
+    ignored: list[str] = []
+    while following and following not in chain:
+        if following not in names:
+            raise ValueError(f"it has no profile '{following}', only: {', '.join(names) or 'none'}")
+        if len(chain) == _MAX_CHAIN:
+            raise ValueError(f"it chains more than {_MAX_CHAIN} profiles")
+        pair = mapped["profiles"].get(following, {}), plain.get(following, {})
+        # The CLI overlooks a heading in the other file's style. We take it as a last resort.
+        pair = pair if any(pair) else (own.get(following, {}), {})
+        settings = chain[following] = _merged(following, *pair)
+        ignored += [x for x in _REDIRECTING if x in pair[0] | pair[1] and x not in ignored]
+        following = settings.get("source_profile", "") if ROLE in settings else ""
+    if not name and ROLE not in chain[first] and has_keys(own.get(first, {})):
+        chain = {first: formats.key_values(own[first])}  # as before profiles could obtain keys
+    used = {settings.get("sso_session") for settings in chain.values()}
+    sessions = {x: _heeded(each) for x, each in mapped["sso_sessions"].items() if x in used}
+    return Profile(first, chain, sessions, path, tuple(ignored))
+
+
+def _default(own: Sections, names: list[str]) -> str:
+    if len(own) == 1:
+        [(only, settings)] = own.items()
+        if has_keys(settings) or "default" not in names:
+            return only
+    if "default" not in names:
+        choice = f"add #NAME to its path, to pick one of: {', '.join(names)}"
+        raise ValueError(f"it has several profiles and none is [default]; {choice}")
+    return "default"
+
+
+def _merged(name: str, config: Values, credentials: Values) -> Values:
+    """The credentials file wins, and the parts of the keys are never taken from both."""
+    settings = _heeded(config) | _heeded(credentials)
+    if has_keys(credentials):
+        settings.pop(PROCESS, None)  # the CLI's order: this file's keys, a command, the other's
+    settings |= formats.key_values(credentials if has_keys(credentials) else config)
+    sources = ("source_profile", "credential_source", WEB_IDENTITY)
+    if ROLE in settings and has_keys(settings) and settings.keys().isdisjoint(sources):
+        settings["source_profile"] = name  # the CLI wants this said, but nothing else can be meant
+    return settings
+
+
+def _heeded(settings: Values) -> Values:
+    found = {x: settings.get(x, "") for x in _HEEDED}
+    return {x: text if x == PROCESS else text.strip("\"'") for x, text in found.items() if text}
