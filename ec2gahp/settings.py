@@ -20,6 +20,7 @@ class Settings:
     region: str | None = None
     call_timeout: float = 600
     annex_call_timeout: float = 600
+    annex_run_timeout: float = 180  # after which `htcondor annex` kills condor_annex
     rate_limit: float = 0  # milliseconds between calls
     batch_launches: bool = False
     rerun_interrupted: int = 0  # above 0, the jobs' policies run them again, not we
@@ -95,6 +96,7 @@ KNOBS: dict[str, tuple[str, Callable[[str], Any]]] = {
     "MAX_EC2_GAHP_LOG": ("log_size", _size),
     "GRIDMANAGER_GAHP_CALL_TIMEOUT": ("call_timeout", _number(1)),
     "ANNEX_GAHP_CALL_TIMEOUT": ("annex_call_timeout", _number(1)),
+    "ANNEX_INITIAL_CONNECTION_TIMEOUT": ("annex_run_timeout", _number(1)),
     "GAHP_SSL_CAFILE": ("ca_file", _path),
     "GAHP_SSL_CADIR": ("ca_dir", _path),
 }

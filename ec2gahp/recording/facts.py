@@ -3,6 +3,7 @@
 The readers raise KeyError, TypeError or ValueError for an object that is not theirs.
 """
 
+import math
 from typing import Any
 
 from ec2gahp.aws.calls import Call
@@ -19,6 +20,7 @@ Facts = dict[str, Any]
 _SETTINGS: dict[str, Any] = {
     "region": str | None,
     "call_timeout": int | float,
+    "annex_run_timeout": int | float,
     "rate_limit": int | float,
     "batch_launches": bool,
     "schedd": str,
@@ -34,6 +36,7 @@ def to_settings(facts: Facts) -> Settings:
     for name, value in values.items():
         if not isinstance(value, _SETTINGS[name]):
             raise TypeError(f"{name} cannot be {value!r}")
+    values.setdefault("annex_run_timeout", math.inf)  # release 1.0.0 knew no such limit
     return Settings(**values)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ec2gahp.aws import listing
+from ec2gahp.aws import errors, listing
 from ec2gahp.aws.calls import Call, ForeignReply, given
 from ec2gahp.aws.documents import Element, items, required_text, text, xml_root
 from ec2gahp.commands.annex.specifications import hide_user_data, query_params
@@ -58,7 +58,7 @@ class BulkStart(Command):
     def _may_hide_a_fleet(self, failure: Failure) -> bool:
         """A repeat can be refused although the first try worked: valid-until may have passed."""
         refused = failure.aws_code and failure.kind in (Kind.FATAL, Kind.CAPACITY)
-        same_request = failure.aws_code != "IdempotentParameterMismatch"
+        same_request = failure.cause is not Cause.TOKEN_MISMATCH
         return bool(refused and (failure.in_doubt or (self.token and same_request)))
 
     def _params(self, token: str) -> dict[str, str]:
@@ -87,14 +87,15 @@ class BulkStop(Command):
 
     async def run(self, context: Context) -> Result:
         params = {"SpotFleetRequestId.1": self.fleet, "TerminateInstances": "true"}
-        awaits = context.policy.not_ready_yet(context, self.fleet)
+        awaits = {
+            Cause.NOT_FOUND: context.policy.not_ready_yet(context, self.fleet)[Cause.NOT_FOUND]
+        }
         try:
             await context.caller.call(
                 Call("ec2", "CancelSpotFleetRequests", params, self._read, awaits=awaits)
             )
         except Failure as failure:
-            too_late = failure.aws_code == "fleetRequestNotInCancellableState"
-            if not (too_late and await self._has_ended(context)):
+            if not (failure.cause is Cause.NOT_READY and await self._has_ended(context)):
                 raise
         return []
 
@@ -105,10 +106,8 @@ class BulkStop(Command):
         root = xml_root(reply, "CancelSpotFleetRequestsResponse")
         for item in items(root, "unsuccessfulFleetRequestSet/item"):
             code = text(item, "error/code") or "unexpectedError"
-            message = f"{code}: {self.fleet} is not cancelled. {text(item, 'error/message') or ''}"
-            kind = Kind.TRANSIENT if code == "unexpectedError" else Kind.FATAL
-            cause = Cause.NOT_FOUND if code == "fleetRequestIdDoesNotExist" else None
-            raise Failure("E_REFUSED", message, kind, aws_code=code, cause=cause)
+            said = text(item, "error/message") or ""
+            raise errors.refused_entry(code, f"{self.fleet} is not cancelled. {said}")
         if not items(root, "successfulFleetRequestSet/item"):
             raise ForeignReply("it names no fleet")
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from ec2gahp.aws.calls import Call, ForeignReply
 from ec2gahp.aws.documents import json_object
-from ec2gahp.commands.annex.replies import NOT_FOUND, required
+from ec2gahp.commands.annex.replies import required
 from ec2gahp.commands.base import Command, Context, Result
-from ec2gahp.failures import Failure
+from ec2gahp.failures import Cause, Failure
 from ec2gahp.model import Reply
 from ec2gahp.wire.codec import to_bytes
 from ec2gahp.wire.fields import wire
@@ -27,7 +27,7 @@ class GetFunction(Command):
         try:
             return [await context.caller.call(call)]
         except Failure as failure:
-            if failure.aws_code != NOT_FOUND:
+            if failure.cause is not Cause.NOT_FOUND:
                 raise
         return [""]  # condor_annex would take NULL for a hash
 

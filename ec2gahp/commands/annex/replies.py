@@ -4,8 +4,6 @@ from typing import Any, TypeVar
 
 from ec2gahp.aws.calls import ForeignReply
 
-NOT_FOUND = "ResourceNotFoundException"
-
 T = TypeVar("T")
 
 

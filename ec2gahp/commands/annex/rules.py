@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass
 
+from ec2gahp.aws import errors
 from ec2gahp.aws.calls import Call
 from ec2gahp.aws.documents import json_object, nothing
-from ec2gahp.commands.annex.replies import NOT_FOUND, required
+from ec2gahp.commands.annex.replies import required
 from ec2gahp.commands.base import Command, Context, Result
-from ec2gahp.failures import Failure, Kind
+from ec2gahp.failures import Cause, Failure
 from ec2gahp.model import Reply
 from ec2gahp.wire.fields import wire
-
-_PASSING = ("ConcurrentModificationException", "InternalException", "InternalFailure")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +77,7 @@ async def _remove(context: Context, call: Call[None]) -> Result:
     try:
         await context.caller.call(call)
     except Failure as failure:
-        if failure.aws_code != NOT_FOUND:
+        if failure.cause is not Cause.NOT_FOUND:
             raise
     return []
 
@@ -93,7 +92,6 @@ def _read_entries(reply: Reply) -> None:
         return
     match document:
         case {"FailedEntries": [{"ErrorCode": str(code), **entry}, *_]}:
-            kind = Kind.TRANSIENT if code in _PASSING else Kind.FATAL
-            message = f"{code}: EventBridge refused the target. {entry.get('ErrorMessage', '')}"
-            raise Failure("E_REFUSED", message, kind, aws_code=code)
+            said = entry.get("ErrorMessage", "")
+            raise errors.refused_entry(code, f"EventBridge refused the target. {said}")
     raise Failure("E_REFUSED", "EventBridge refused the target, and gave no reason.")

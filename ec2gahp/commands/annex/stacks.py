@@ -6,12 +6,11 @@ from datetime import datetime
 from ec2gahp.aws.calls import Call, ForeignReply
 from ec2gahp.aws.documents import Element, items, required_text, text, xml_root
 from ec2gahp.commands.base import Command, Context, Result
-from ec2gahp.failures import Failure
+from ec2gahp.failures import Cause, Failure
 from ec2gahp.model import Reply
 from ec2gahp.wire.codec import NULL
 from ec2gahp.wire.fields import REDACTED, Shape, wire
 
-_EXISTS = ("AlreadyExistsException", "TokenAlreadyExistsException")
 _CLOCK_SLACK = 300.0  # with a clock that is further off, signatures fail
 
 Pairs = tuple[tuple[str, str], ...]
@@ -41,7 +40,7 @@ class CreateStack(Command):
             return [await context.caller.call(call)]
         except Failure as failure:
             # After a lost reply, the stack in the way may be our own.
-            if failure.in_doubt and failure.aws_code in _EXISTS:
+            if failure.in_doubt and failure.cause is Cause.DUPLICATE_STACK:
                 stack = await _describe(context, self.name)
                 if stack.created > began - _CLOCK_SLACK:
                     return [stack.id]

@@ -6,19 +6,13 @@ from ec2gahp.aws.calls import Call, ForeignReply
 from ec2gahp.aws.documents import nothing
 from ec2gahp.aws.gateway import ATTEMPT_SECONDS
 from ec2gahp.commands.base import Command, Context, Result
-from ec2gahp.failures import Failure
+from ec2gahp.failures import Cause, Failure
 from ec2gahp.files import file_failure
 from ec2gahp.model import Reply
 from ec2gahp.wire.fields import wire
 
 MAX_UPLOAD = 5 * 2**30  # S3's limit for one PutObject
 _SLOW_LINK = 2**17  # bytes a second
-_WRONG_REGION = (
-    "PermanentRedirect",
-    "TemporaryRedirect",
-    "AuthorizationHeaderMalformed",
-    "IllegalLocationConstraintException",
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +41,7 @@ class Upload(Command):
     def _with_advice(self, failure: Failure) -> Failure:
         reply = failure.reply
         region = reply and reply.headers.get("x-amz-bucket-region")
-        if not region or failure.aws_code not in _WRONG_REGION:
+        if not region or failure.cause is not Cause.WRONG_REGION:
             return failure
         advice = f"The bucket {self.bucket} is in {region}: use that region's S3 URL."
         return failure.replace(message=f"{advice} {failure.message}")
