@@ -24,6 +24,7 @@ class Settings:
     rate_limit: float = 0  # milliseconds between calls
     batch_launches: bool = False
     rerun_interrupted: int = 0  # above 0, the jobs' policies run them again, not we
+    as_release_1: bool = False  # no knob: transcript 1 expects the calls and rows of its release
     log_json: bool = False
     log_size: int = 10 * 2**20
     ca_file: str | None = None

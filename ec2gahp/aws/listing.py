@@ -14,6 +14,7 @@ from ec2gahp.model import Instance, Reply, SpotRequest
 
 PAGE_SIZE = 1000
 MAX_PAGES, MAX_ROWS = 1000, 250_000
+MAX_FILTER_VALUES = 200  # EC2's limit
 
 Row = TypeVar("Row")
 

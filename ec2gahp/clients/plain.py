@@ -49,6 +49,14 @@ class Policy:
     def _is_real(self, context: Context, resource: str) -> bool:
         return context.believes_live(resource)
 
+    def known_id(self, context: Context, resource: str) -> str:
+        """What the client is to call the outcome of a launch."""
+        return resource
+
+    def current_id(self, context: Context, resource: str) -> str:
+        """What EC2 calls the resource that the client names."""
+        return resource
+
     async def stop(self, context: Context, resource: str, spot: bool) -> None:
         if failure := await stops.end(context, resource, spot):
             raise failure

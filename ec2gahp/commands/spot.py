@@ -6,8 +6,10 @@ from ec2gahp.aws import replies
 from ec2gahp.aws.calls import Call, given, numbered
 from ec2gahp.commands.base import Command, Context, Result
 from ec2gahp.commands.listings import SPOT_COLUMNS
+from ec2gahp.failures import bad_argument
 from ec2gahp.lifecycle import spot, stops
 from ec2gahp.lifecycle.specs import Spec
+from ec2gahp.settings import Settings
 from ec2gahp.wire.fields import Shape, wire
 
 _DEFAULT_TYPE = "m1.small"
@@ -40,21 +42,30 @@ class StartSpot(Command):
 
     async def run(self, context: Context) -> Result:
         token = self.token or context.services.runtime.new_token()
-        spec = Spec(token=token, params=self._params(), data=self.data, data_file=self.data_file)
-        return [await spot.request(context, spec)]
+        params = self._params(context.services.settings)
+        spec = Spec(token=token, params=params, data=self.data, data_file=self.data_file)
+        return [context.policy.known_id(context, await spot.request(context, spec))]
 
-    def _params(self) -> dict[str, str]:
+    def _params(self, settings: Settings) -> dict[str, str]:
+        if any("," in value for value in (self.type, self.zone, self.subnet) if value):
+            raise bad_argument(
+                "A spot request takes one instance type, zone and subnet, not a list. For lists,"
+                " have the administrator use 'ec2gahp config --direct-spot'."
+            )
+        # Only an interface can have the address, and EC2 then wants the rest on it, too.
+        network = "NetworkInterface.1." if self.ip and not settings.as_release_1 else ""
         specification = {
             "ImageId": self.image,
             "KeyName": self.key,
             "InstanceType": self.type or _DEFAULT_TYPE,
             "Placement.AvailabilityZone": self.zone,
-            "SubnetId": self.subnet,
+            f"{network}SubnetId": self.subnet,
+            "NetworkInterface.1.DeviceIndex": "0" if network else None,
             "NetworkInterface.1.PrivateIpAddress": self.ip,
             "IamInstanceProfile.Arn": self.profile_arn,
             "IamInstanceProfile.Name": self.profile_name,
             **numbered("SecurityGroup", self.groups),
-            **numbered("SecurityGroupId", self.group_ids),
+            **numbered(f"{network}SecurityGroupId", self.group_ids),
         }
         return given(
             {"InstanceCount": "1", "SpotPrice": self.price, "LaunchGroup": self.token}

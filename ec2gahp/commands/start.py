@@ -29,9 +29,9 @@ class Start(Command):
     key: str | None = wire("a key pair's name", Shape.OPTIONAL)
     data: str | None = wire("user data", Shape.OPTIONAL, secret=True)
     data_file: str | None = wire("a file whose bytes follow the user data", Shape.OPTIONAL)
-    type: str | None = wire("the instance type", Shape.OPTIONAL)
-    zone: str | None = wire("the availability zone", Shape.OPTIONAL)
-    subnet: str | None = wire("the subnet's id", Shape.OPTIONAL)
+    type: str | None = wire("the instance type, or several with commas", Shape.OPTIONAL)
+    zone: str | None = wire("the availability zone, or several with commas", Shape.OPTIONAL)
+    subnet: str | None = wire("the subnet's id, or several with commas", Shape.OPTIONAL)
     ip: str | None = wire("the private IP address", Shape.OPTIONAL)
     token: str | None = wire("the same token never launches twice", Shape.OPTIONAL)
     devices: str | None = wire("`virtual:device`, separated by commas", Shape.OPTIONAL)
@@ -55,7 +55,7 @@ class Start(Command):
             data=self.data,
             data_file=self.data_file,
         )
-        return await launches.launch(context, spec)
+        return [context.policy.known_id(context, x) for x in await launches.launch(context, spec)]
 
     def _count(self) -> int:
         if not re.fullmatch("0*[1-9][0-9]{0,8}", self.max_count or "1"):

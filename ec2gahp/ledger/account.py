@@ -9,6 +9,7 @@ from ec2gahp.ledger.records import (
     KeyPair,
     Launch,
     Record,
+    Replacement,
     Stop,
     key_pair_name,
     launch_name,
@@ -26,6 +27,7 @@ class Records:
     def __init__(self, account: Account) -> None:
         self.account = account
         self.by_name: dict[str, Record] = {}
+        self.replacements: dict[str, Replacement] = {}  # by the id that the job knows
         self._launch_names: dict[str, str] = {}  # by the id of an instance or a spot request
 
     def launch(self, token: str, spot: bool = False) -> Launch | None:
@@ -43,6 +45,9 @@ class Records:
     def key_pair(self, key: str) -> KeyPair | None:
         return self._get(key_pair_name(key), KeyPair)
 
+    def replacement(self, resource: str) -> Replacement | None:
+        return self.replacements.get(resource)
+
     def all(self, kind: type[R]) -> list[R]:
         return [record for record in self.by_name.values() if isinstance(record, kind)]
 
@@ -50,10 +55,15 @@ class Records:
         self.forget(record.name)
         self.by_name[record.name] = record
         self._launch_names |= dict.fromkeys(_resources(record), record.name)
+        if isinstance(record, Replacement):
+            self.replacements[record.id] = record
 
     def forget(self, name: str) -> None:
-        for resource in _resources(self.by_name.pop(name, None)):
+        record = self.by_name.pop(name, None)
+        for resource in _resources(record):
             self._launch_names.pop(resource, None)
+        if isinstance(record, Replacement):
+            del self.replacements[record.id]
 
     def _get(self, name: str, kind: type[R]) -> R | None:
         record = self.by_name.get(name)

@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from ec2gahp.ledger.records import KeyPair, Launch, Record, Stop
+from ec2gahp.ledger.records import KeyPair, Launch, Record, Replacement, Stop
 from ec2gahp.ledger.states import KeyPairState, LaunchState, StopState
 from ec2gahp.model import CONSISTENCY_WINDOW, GOING
 
@@ -11,7 +11,12 @@ VERSION = 2
 
 Facts = dict[str, Any]
 
-_KINDS: dict[str, type[Record]] = {"launch": Launch, "stop": Stop, "key pair": KeyPair}
+_KINDS: dict[str, type[Record]] = {
+    "launch": Launch,
+    "stop": Stop,
+    "key pair": KeyPair,
+    "replacement": Replacement,
+}
 _NAMES = {kind: name for name, kind in _KINDS.items()}
 _DEFAULTS: dict[type[Record], Facts] = {
     kind: {f.name: f.default for f in dataclasses.fields(kind)} for kind in _NAMES

@@ -9,7 +9,7 @@ import structlog
 
 from ec2gahp.failures import Failure, Kind
 from ec2gahp.ledger.account import WritableRecords
-from ec2gahp.ledger.records import KeyPair, Launch, Record, better
+from ec2gahp.ledger.records import KeyPair, Launch, Record, Replacement, better
 from ec2gahp.ledger.store import Changes, Key, Store, Unavailable
 from ec2gahp.model import Account, Peer
 from ec2gahp.runtime import Runtime
@@ -166,7 +166,7 @@ def _is_abandoned(record: Record, now: float) -> bool:
         return False
     if isinstance(record, Launch):
         return record.launcher in (Peer.ANNEX.value, Peer.PERSON.value)
-    return isinstance(record, KeyPair)
+    return record.is_waiting if isinstance(record, Replacement) else isinstance(record, KeyPair)
 
 
 def _anchored(account: Account) -> Account:

@@ -3,6 +3,7 @@
 Times are on the clock of `Runtime.now`.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from ec2gahp.ledger.states import (
     Event,
     KeyPairState,
     LaunchState,
+    ReplacementState,
     State,
     StopState,
 )
@@ -64,6 +66,10 @@ class Launch(Record):
     request: str | None = None
     instance: str | None = None
     ec2_state: str = "pending"  # the instance's, as last known
+    # How to ask again, kept until it has run or been fulfilled. The user data itself is not.
+    params: Mapping[str, str] | None = None
+    data_file: str | None = None
+    has_data: bool = False
 
     @property
     def name(self) -> str:
@@ -80,6 +86,20 @@ class Launch(Record):
     @property
     def may_turn_up(self) -> bool:
         return self.in_doubt or self.state is LaunchState.GIVEN_UP
+
+    @property
+    def id(self) -> str | None:
+        """What its job was told."""
+        return self.request if self.spot else self.instance
+
+    @property
+    def is_fulfilled(self) -> bool:
+        return bool(self.request and self.instance)
+
+    def next_generation(self) -> Self:
+        """The same launch, yet to be sent, under a token that EC2 has not heard."""
+        fresh = replace(self, state=LaunchState.ABSENT, index=None, instance=None, until=0)
+        return replace(fresh, generation=self.generation + 1, ec2_state="pending")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -110,6 +130,30 @@ class KeyPair(Record):
     @property
     def name(self) -> str:
         return key_pair_name(self.key)
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Replacement(Record):
+    """For a job whose instance or spot request EC2 has ended. The next attempt waits `until`."""
+
+    state: ReplacementState = ReplacementState.DONE
+    token: str
+    launcher: str
+    spot: bool  # whether the ids are those of requests
+    id: str  # the first, which is the only one that the job ever knows
+    current: str  # the latest
+    code: str = ""  # EC2's, for what went wrong last
+    problem: str = ""
+    tries: int = 0
+
+    @property
+    def name(self) -> str:
+        return f"replacement {self.id}"
+
+    @property
+    def is_waiting(self) -> bool:
+        """The job has nothing alive, and must not conclude that it is done."""
+        return self.state in (ReplacementState.DUE, ReplacementState.IMPOSSIBLE)
 
 
 def launch_name(token: str, spot: bool) -> str:

@@ -39,6 +39,14 @@ class KeyPairState(enum.Enum):
     ABSENT = "absent"
 
 
+class ReplacementState(enum.Enum):
+    DUE = "due"  # the trouble was EC2's own, so we ask again
+    MADE = "made"  # a new instance or request is listed under the old id
+    IMPOSSIBLE = "impossible"  # the job has to be held
+    WITHDRAWN = "withdrawn"  # the job has sent its STOP, and an attempt may still turn up
+    DONE = "done"
+
+
 class Event(enum.Enum):
     # What we do
     SEND = enum.auto()
@@ -58,11 +66,12 @@ class Event(enum.Enum):
     SEEN_FULFILLED = enum.auto()
     SEEN_LIVE = enum.auto()
     SEEN_ENDED = enum.auto()
+    SEEN_FAILED = enum.auto()  # ended by EC2's own trouble, before it was of use
     NOT_SEEN = enum.auto()
 
 
-State: TypeAlias = LaunchState | StopState | KeyPairState
-_L, _S, _K, _E = LaunchState, StopState, KeyPairState, Event
+State: TypeAlias = LaunchState | StopState | KeyPairState | ReplacementState
+_L, _S, _K, _R, _E = LaunchState, StopState, KeyPairState, ReplacementState, Event
 
 # EC2's reply to a launch is believed in every state.
 _REPLIES = {_E.LAUNCHED: _L.LIVE, _E.REQUESTED: _L.REQUESTED, _E.ENDED: _L.ENDED}
@@ -86,6 +95,8 @@ _UNCONFIRMED = {
     _E.SEEN_ENDED: _S.LISTED,
 }
 _RESTARTS = {_E.SEND: _K.CREATING, _E.GIVE_UP: _K.ABANDONED}
+_ENDINGS = {_E.SEEN_FAILED: _R.DUE, _E.GIVE_UP: _R.IMPOSSIBLE}
+_OUTCOMES = {_E.LAUNCHED: _R.MADE, _E.CALL_OFF: _R.WITHDRAWN, _E.ENDED: _R.DONE}
 
 TRANSITIONS: Mapping[State, Mapping[Event, State]] = {
     _L.ABSENT: _UNKNOWN,
@@ -113,6 +124,11 @@ TRANSITIONS: Mapping[State, Mapping[Event, State]] = {
     _K.SAVED: _RESTARTS,
     _K.ABANDONED: _RESTARTS | {_E.ENDED: _K.ABSENT},
     _K.ABSENT: _RESTARTS,
+    _R.DUE: _OUTCOMES | {_E.REFUSED: _R.DUE, _E.GIVE_UP: _R.IMPOSSIBLE},
+    _R.MADE: _ENDINGS | {_E.ENDED: _R.DONE},
+    _R.IMPOSSIBLE: _OUTCOMES,
+    _R.WITHDRAWN: _OUTCOMES,
+    _R.DONE: _ENDINGS,
 }
 
 # Something may be running, or is still to be done. Records in other states are history.
@@ -121,5 +137,6 @@ OPEN: frozenset[State] = frozenset(
         *(_L.SENDING, _L.IN_DOUBT, _L.REQUESTED, _L.FOUND, _L.LIVE),
         *(_S.PENDING, _S.REFUSED),
         *(_K.CREATING, _K.ABANDONED),
+        *(_R.DUE, _R.MADE, _R.IMPOSSIBLE, _R.WITHDRAWN),
     }
 )

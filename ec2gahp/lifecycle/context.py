@@ -11,10 +11,12 @@ import structlog
 from ec2gahp.aws.batch import Batcher
 from ec2gahp.aws.bulk import Bulk
 from ec2gahp.aws.gateway import Caller, Gateway
+from ec2gahp.aws.listing import MAX_FILTER_VALUES
 from ec2gahp.failures import describe
 from ec2gahp.files import Files
 from ec2gahp.ledger.account import WritableRecords
 from ec2gahp.ledger.ledger import Ledger
+from ec2gahp.lifecycle.availability import Availability
 from ec2gahp.lifecycle.merge import Memory
 from ec2gahp.model import Account, Instance, SpotRequest
 from ec2gahp.runtime import Runtime
@@ -49,6 +51,9 @@ class AccountState:
     reporting: asyncio.Lock = field(default_factory=asyncio.Lock)
     bulk: Bulk = field(default_factory=Bulk)
     launches: Batcher[Any, str | None] = field(default_factory=lambda: Batcher(_MOST_LAUNCHES))
+    looks: Batcher[Any, Instance | None] = field(default_factory=lambda: Batcher(MAX_FILTER_VALUES))
+    availability: Availability = field(default_factory=Availability)
+    user_data: dict[str, str] = field(default_factory=dict, repr=False)  # by token, until it runs
 
 
 @dataclass
@@ -92,8 +97,8 @@ class Context:
         return self.using(self.caller.with_limits(deadline=budget.deadline))
 
     def token_of(self, resource: str) -> str | None:
-        launch = self.records.launch_of(resource)
-        return launch.token if launch else None
+        record = self.records.launch_of(resource) or self.records.replacement(resource)
+        return record.token if record else None
 
     def believes_live(self, resource: str) -> bool:
         if (stop := self.records.stop(resource)) and not stop.is_open:

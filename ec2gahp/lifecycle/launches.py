@@ -1,34 +1,33 @@
-"""One token, one instance: alone or in a batch, across lost replies and restarts."""
+"""One token, one instance: across candidates, lost replies, restarts and a lost ledger."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
-from ec2gahp.aws import listing, replies
+import structlog
+
+from ec2gahp.aws import listing
 from ec2gahp.aws.batch import Batch
-from ec2gahp.aws.calls import Call
-from ec2gahp.failures import Cause, Failure
+from ec2gahp.failures import Failure
 from ec2gahp.ledger.records import Launch, launch_name
-from ec2gahp.ledger.states import Event, LaunchState
-from ec2gahp.lifecycle import merge, write_ahead
+from ec2gahp.ledger.states import Event
+from ec2gahp.lifecycle import merge, run_instances, tokens, write_ahead
+from ec2gahp.lifecycle.availability import TRY_ELSEWHERE
 from ec2gahp.lifecycle.context import Context
-from ec2gahp.lifecycle.server_type import HONOURING_TOKENS, honours_tokens
-from ec2gahp.lifecycle.specs import Params, Spec
+from ec2gahp.lifecycle.run_instances import Attempt
+from ec2gahp.lifecycle.server_type import honours_tokens
+from ec2gahp.lifecycle.specs import Spec
 from ec2gahp.model import CONSISTENCY_WINDOW, GOING, Instance
 
-_TOKEN_IS_TAKEN = (Cause.TOKEN_TERMINATED, Cause.TOKEN_MISMATCH)
-_ALONE, _LEFT_OVER = None, ""  # a batch's answers to a member that it did not serve
+_BRIEF_DOUBT = 30.0  # seconds that a request waits for a doubt to end, rather than fail for now
 
-
-class _Member(NamedTuple):
-    context: Context
-    spec: Spec
+log = structlog.get_logger()
 
 
 async def launch(context: Context, spec: Spec) -> list[str]:
     """The instances' ids. They are in the ledger before they are returned."""
+    attempts = [Attempt(context, spec, candidate) for candidate in spec.candidates]
     async with context.turn(launch_name(spec.token, spot=False)):
         try:
-            ids = await _recall(context, spec) or await _launch(context, spec)
+            ids = await _recall(attempts[0]) or await _launch(context, attempts)
         except Failure as failure:
             known = context.records.launch(spec.token)  # a listing may have found it meanwhile
             if not (failure.transient and known and known.instance and spec.count == 1):
@@ -39,142 +38,102 @@ async def launch(context: Context, spec: Spec) -> list[str]:
         return ids
 
 
-async def _recall(context: Context, spec: Spec) -> list[str]:
-    known = context.records.launch(spec.token)
-    if known is None or spec.count > 1:
+async def _recall(attempt: Attempt) -> list[str]:
+    context, spec, known = attempt.context, attempt.spec, attempt.known
+    if spec.count > 1:
         return []
-    if known.index is not None and known.in_doubt:
-        known = await _find_member(context, known)
-    trusted = context.services.launcher.has_own_names or known.index is not None
+    if known is None:
+        row = await _listed(attempt)
+        return [attempt.note_launched(attempt.new_record(row.token), row)] if row else []
+    # A person who repeats a plain launch should hear what EC2 says to that.
+    is_plain = known.call_token == spec.token and attempt.candidate.is_only
+    trusted = context.services.launcher.has_own_names or not is_plain
     if known.instance and (trusted or not await honours_tokens(context)):
         return [known.instance]
     return []
 
 
-async def _find_member(context: Context, member: Launch) -> Launch:
-    """Sending the batch again could launch spares for jobs that have left, so we only look."""
-    asked = context.now()
-    rows = await listing.instances(context.caller, listing.only("client-token", member.call_token))
-    member = context.records.latest(member)
-    if row := merge.find_instances([member], rows.values()).get(member.name):
-        return _note_launched(context, member, row)
-    member = context.records.put(merge.missed(member, asked, context.now()))
-    if member.in_doubt:
-        raise write_ahead.unknown_outcome()
-    return member
+async def _listed(attempt: Attempt) -> Instance | None:
+    """The ledger may have been lost, and EC2 cannot tell that two candidates are one job's."""
+    context, token = attempt.context, attempt.spec.token
+    if (row := context.state.instances.by_token.get(token)) or attempt.candidate.is_only:
+        return row
+    return await context.state.looks.submit(None, token, context, _look_for_all)
 
 
-async def _launch(context: Context, spec: Spec) -> list[str]:
-    spec = replace(spec, params=await spec.with_user_data(context, "UserData"))
-    outcome = _LEFT_OVER if _may_batch(context, spec) else _ALONE
-    while outcome == _LEFT_OVER:
-        likeness, member = frozenset(spec.params.items()), _Member(context, spec)
-        outcome = await context.state.launches.submit(likeness, spec.token, member, _launch_batch)
-    return [outcome] if outcome else await _launch_alone(context, spec)
+async def _look_for_all(batch: Batch[Context, Instance | None]) -> None:
+    context = min(batch.members.values(), key=lambda member: member.caller.budget.deadline)
+    stems = {tokens.stem(token): token for token in batch.members}
+    # A server that ignores tokens may not know their filter either.
+    wanted = listing.only("client-token", *(f"{stem}*" for stem in stems))
+    rows = await listing.instances(context.caller, wanted if await honours_tokens(context) else {})
+    for row in sorted(rows.values(), key=lambda row: row.state in GOING):
+        if token := stems.get(tokens.job_token(row.token) or ""):
+            batch.answer({token: row})
+    batch.answer(dict.fromkeys(batch.members))
 
 
-def _may_batch(context: Context, spec: Spec) -> bool:
-    known = context.records.launch(spec.token)
-    # Once EC2 may have heard the job's own token, only that token is safe.
-    heard = known and known.index is None and known.state is not LaunchState.ABSENT
-    return (
-        context.services.settings.batch_launches
-        and spec.count == 1
-        and not heard
-        and not any(name.endswith("PrivateIpAddress") for name in spec.params)
-    )
-
-
-async def _launch_alone(context: Context, spec: Spec) -> list[str]:
-    record = context.records.launch(spec.token)
-    if record is None or record.index is not None:
-        record = _new_record(context, spec, spec.token, None)
-
-    async def look(context: Context) -> list[Instance]:
-        # Unfiltered: a server that ignores tokens may not know their filter either.
-        rows = (await listing.instances(context.caller)).values()
-        unique = context.services.launcher.has_own_names and record.key is not None
-        ours = (x for x in rows if (context.records.launch_of(x.id) or record).token == spec.token)
-        by_key = merge.find_instances([replace(record, key_is_unique=unique)], ours)
-        return [row for row in rows if row.token == spec.token] or list(by_key.values())
-
-    async with write_ahead.written_ahead(context, [record]):
-        call = _call(context, spec.params, spec.token, spec.count)
+async def _launch(context: Context, attempts: list[Attempt]) -> list[str]:
+    # Repeating an attempt that is in doubt settles it sooner than listings can.
+    attempts.sort(key=lambda attempt: not (attempt.is_repeat and attempt.is_in_doubt))
+    if ids := await _settle_doubt(attempts[0]):
+        return ids
+    data = await attempts[0].spec.user_data(context, "UserData")
+    # Without a record, we cannot tell how lately an earlier process may have launched.
+    unseen_until = 0 if attempts[0].known else context.now() + CONSISTENCY_WINDOW
+    if len(attempts) == 1:
+        return await run_instances.launch(replace(attempts[0], data=data), unseen_until)
+    refusals: list[Failure] = []
+    for attempt in attempts:
+        if ids := await _settle_doubt(attempt):
+            return ids
+        candidate, seconds = attempt.candidate, context.caller.budget.remaining
         try:
-            rows = await write_ahead.exactly_once(context, call, look, record.in_doubt)
+            async with context.state.availability.trying(candidate.params, seconds):
+                return await run_instances.launch(replace(attempt, data=data), unseen_until)
         except Failure as failure:
-            rows = await _instances_of_taken_token(context, failure, record)
-        for sibling, row in enumerate(rows):
-            _note_launched(context, replace(record, sibling=sibling), row)
-    return [row.id for row in rows]
+            if failure.cause not in TRY_ELSEWHERE:
+                raise
+            log.info("moving on", type=candidate.type, place=candidate.place, code=failure.aws_code)
+            refusals.append(failure)
+    raise _verdict(refusals)
 
 
-async def _instances_of_taken_token(
-    context: Context, failure: Failure, record: Launch
-) -> list[Instance]:
-    """A job whose instance has ended, or whose user data has changed, still owns that instance."""
-    if not context.services.launcher.has_own_names or failure.cause not in _TOKEN_IS_TAKEN:
-        raise failure
+async def _settle_doubt(attempt: Attempt) -> list[str]:
+    """Nothing else may be launched while an earlier attempt may have worked. So we only look.
 
-    async def look(context: Context) -> list[Instance]:
-        rows = await listing.instances(context.caller, listing.only("client-token", record.token))
-        return list(rows.values())[:1]
+    That includes a batch: sending it again could launch spares for jobs that have left.
+    """
+    context, known = attempt.context, attempt.known
+    if known and known.in_doubt and not attempt.is_repeat:
 
-    # After a lost reply the instance may be new, and so not listed yet.
-    lag = CONSISTENCY_WINDOW if failure.in_doubt or record.in_doubt else 0
-    if not (rows := await write_ahead.look_until(context, look, context.now() + lag)):
-        raise failure.replace(in_doubt=True)
-    return rows
+        async def look(context: Context) -> Instance | None:
+            return await _instance_of(context, known)
 
-
-async def _launch_batch(batch: Batch[_Member, str | None]) -> None:
-    context, spec = min(batch.members.values(), key=lambda m: m.context.caller.budget.deadline)
-    if len(batch.members) > 1 and await honours_tokens(context):
-        token = f"batch-{context.services.runtime.new_token()}"
-        specs = (member.spec for member in batch.members.values())
-        members = [_new_record(context, each, token, index) for index, each in enumerate(specs)]
-        outcomes: dict[str, str | None] = {}
-        async with write_ahead.written_ahead(context, members) as durable:
-            if durable:  # or after a crash, nobody could tell whose instance is whose
-                outcomes = dict.fromkeys(batch.members, _LEFT_OVER)
-                rows = await _call_batch(context, _call(context, spec.params, token, len(members)))
-                for member, row in zip(members, rows, strict=False):
-                    outcomes[member.token] = _note_launched(context, member, row).instance
-        batch.answer(outcomes)
-    batch.answer(dict.fromkeys(batch.members, _ALONE))
+        asked, is_brief = context.now(), known.until < context.now() + _BRIEF_DOUBT
+        if row := await write_ahead.look_until(context, look, known.until if is_brief else 0):
+            return [attempt.note_launched(context.records.latest(known), row)]
+        asked = max(asked, known.until) if is_brief else asked
+        after = merge.missed(context.records.latest(known), asked, context.now())
+        if context.records.put(after).in_doubt:
+            raise write_ahead.unknown_outcome()
+    # A listing may have found it while an earlier candidate was being refused.
+    latest = attempt.known
+    return [latest.instance] if latest and latest.instance and not attempt.is_repeat else []
 
 
-async def _call_batch(context: Context, call: Call[list[Instance]]) -> list[Instance]:
-    try:
-        return sorted(await context.caller.call(call), key=lambda row: row.launch_index)
-    except Failure as failure:
-        if failure.cause not in _TOKEN_IS_TAKEN:
-            raise
-    # A member has ended since a lost reply. Each finds its own instance in the listings.
-    raise write_ahead.unknown_outcome()
+async def _instance_of(context: Context, launch: Launch) -> Instance | None:
+    is_filtered = launch.index is not None or await honours_tokens(context)
+    wanted = listing.only("client-token", launch.call_token) if is_filtered else {}
+    rows = (await listing.instances(context.caller, wanted)).values()
+    return run_instances.find(context, launch, rows)
 
 
-def _call(context: Context, params: Params, token: str, count: int) -> Call[list[Instance]]:
-    query = params | {"ClientToken": token, "MaxCount": str(count)}
-    awaits = write_ahead.not_visible_yet(context, params.get("KeyName"))
-    return Call("ec2", "RunInstances", query, replies.launched, awaits=awaits)
-
-
-def _new_record(context: Context, spec: Spec, call_token: str, index: int | None) -> Launch:
-    launcher, key = context.services.launcher, spec.params.get("KeyName")
-    ignores_tokens = context.state.server_type not in (None, *HONOURING_TOKENS)
-    return Launch(
-        token=spec.token,
-        call_token=call_token,
-        index=index,
-        launcher=launcher.name,
-        type=spec.params.get("InstanceType"),
-        key=key,
-        key_is_unique=bool(launcher.has_own_names and ignores_tokens and key),
-        began=context.now(),
+def _verdict(refusals: list[Failure]) -> Failure:
+    """The job waits if any candidate may come to work."""
+    first = next((failure for failure in refusals if failure.transient), refusals[0])
+    outcome = "has room" if first.transient else "can work"
+    return first.replace(
+        message=f"{first.message} None of the job's {len(refusals)} candidates {outcome}.",
+        in_doubt=refusals[-1].in_doubt,
     )
-
-
-def _note_launched(context: Context, record: Launch, row: Instance) -> Launch:
-    event = Event.ENDED if row.state in GOING else Event.LAUNCHED
-    return context.records.note(record, event, instance=row.id, ec2_state=row.state)

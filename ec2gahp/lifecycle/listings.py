@@ -62,7 +62,7 @@ async def expect_instances(context: Context, rows: Iterable[SpotRequest]) -> Non
 def _snapshot(context: Context, asked: float) -> Snapshot:
     records, launcher = list(context.records.by_name.values()), context.services.launcher
     under_way = frozenset(context.state.under_way)
-    return Snapshot(records, launcher.name, under_way, asked, context.now())
+    return Snapshot(records, launcher.name, under_way, asked, context.now(), launcher.has_own_names)
 
 
 def _write_down(context: Context, merged: Merged[Row]) -> None:

@@ -10,6 +10,7 @@ from typing import Generic, TypeVar
 
 from ec2gahp.ledger.records import Launch, Record, Stop
 from ec2gahp.ledger.states import Event, StopState
+from ec2gahp.lifecycle import tokens
 from ec2gahp.model import CONSISTENCY_WINDOW, GOING, Instance, SpotRequest
 
 Row = TypeVar("Row", Instance, SpotRequest)
@@ -24,6 +25,7 @@ class Snapshot:
     under_way: frozenset[str]  # launches whose result the client has yet to get from us
     asked: float  # when the listing was first asked of EC2
     now: float
+    has_own_names: bool = False  # see `Launcher`
 
     @cached_property
     def launches(self) -> list[Launch]:
@@ -41,6 +43,7 @@ class Memory(Generic[Row]):
 
     live: dict[str, Row] = field(default_factory=dict)
     missed_since: dict[str, float] = field(default_factory=dict)
+    by_token: dict[str, Row] = field(default_factory=dict)  # by the job's; a live row if any
 
 
 @dataclass
@@ -74,8 +77,9 @@ def find_instances(launches: Iterable[Launch], rows: Iterable[Instance]) -> dict
 
 
 def find_request(launch: Launch, rows: Iterable[SpotRequest]) -> SpotRequest | None:
-    """A job keeps its token after a release, so a cancelled request is an earlier run's."""
-    return next((r for r in rows if r.token == launch.token and r.state != "cancelled"), None)
+    """A job keeps its token after a release, so a request that came to nothing is an old one."""
+    own = (row for row in rows if row.token == launch.token and row.state != "cancelled")
+    return next((row for row in own if row.instance or not row.ended), None)
 
 
 def missed(launch: Launch, asked: float, now: float) -> Launch:
@@ -89,11 +93,15 @@ def missed(launch: Launch, asked: float, now: float) -> Launch:
 def with_own_tokens(
     shown: Mapping[str, Instance], launches: Iterable[Launch]
 ) -> dict[str, Instance]:
-    """EC2 knows the members of a batch only by the batch's token."""
+    """EC2 knows some instances only by a batch's token, or by one derived from the job's."""
     rows = dict(shown)
+    for row in shown.values():
+        if (token := tokens.job_token(row.token)) is not row.token:
+            rows[row.id] = row._replace(token=token)
     for launch in launches:
-        if launch.index is not None and (row := rows.get(launch.instance or "")):
-            rows[row.id] = row._replace(token=launch.token)
+        is_renamed = not launch.spot and launch.call_token != launch.token
+        if is_renamed and (own := shown.get(launch.instance or "")):
+            rows[own.id] = own._replace(token=launch.token)
     return rows
 
 
@@ -102,6 +110,8 @@ def merge_instances(
 ) -> Merged[Instance]:
     launches = _with_found_instances(known.launches, shown)
     merged = Merged(with_own_tokens(shown, launches), known.asked)
+    strays = _strays(launches, shown, known, merged)
+    launches = [_with_stray(launch, strays, known) for launch in launches] if strays else launches
     expected = dict(memory.live)
     for launch in launches:
         if launch.instance and launch.is_open and launch.instance not in expected:
@@ -118,7 +128,43 @@ def merge_instances(
             merged.change(before, _as_listed(launch, merged.rows.get(launch.instance)))
         elif not launch.spot:
             _weigh_doubt(launch, known, merged)
+        for row in strays.get(launch.name, ()):
+            _set_aside(row, launch, known, merged)
+    for rows in (merged.rows, merged.memory.live) if known.has_own_names else ():
+        merged.memory.by_token |= {x.token: shown.get(x.id, x) for x in rows.values() if x.token}
     return merged
+
+
+def _strays(
+    launches: list[Launch], shown: Mapping[str, Instance], known: Snapshot, merged: Merged[Instance]
+) -> dict[str, list[Instance]]:
+    """By launch name, a job's other instances: ones that were replaced, that turned up after we
+    had given them up, or that a lost ledger had."""
+    own = {x.token: x for x in launches if x.launcher == known.launcher and not x.spot}
+    strays: dict[str, list[Instance]] = {}
+    for row in merged.rows.values() if own and known.has_own_names else ():
+        if (launch := own.get(row.token or "")) and row.id != launch.instance:
+            is_awaited = not launch.instance and shown[row.id].token == launch.call_token
+            if not (row.launch_index or (is_awaited and launch.in_doubt)):
+                strays.setdefault(launch.name, []).append(row)
+    return strays
+
+
+def _with_stray(launch: Launch, strays: Mapping[str, list[Instance]], known: Snapshot) -> Launch:
+    """A job that has no instance takes a stray one."""
+    if not launch.instance and launch.name not in known.under_way:
+        for row in strays.get(launch.name, ()):
+            if row.state in ("pending", "running") and row.id not in known.stops:
+                return launch.after(Event.SEEN_LIVE, instance=row.id)
+    return launch
+
+
+def _set_aside(stray: Instance, launch: Launch, known: Snapshot, merged: Merged[Instance]) -> None:
+    """The job must not take it for its own, and a job has only one."""
+    if stray.id != launch.instance:
+        del merged.rows[stray.id]
+        if launch.instance and stray.state not in GOING and stray.id not in known.stops:
+            merged.change(None, Stop(id=stray.id, began=known.now))
 
 
 def _with_found_instances(launches: list[Launch], shown: Mapping[str, Instance]) -> list[Launch]:
@@ -164,7 +210,8 @@ def _as_listed(launch: Launch, row: Instance | None) -> Launch:
     if row is None:
         return launch.after(Event.NOT_SEEN)
     event = Event.SEEN_ENDED if row.state in GOING else Event.SEEN_LIVE
-    return launch.after(event, ec2_state=row.state)
+    params = None if row.state == "running" else launch.params
+    return launch.after(event, ec2_state=row.state, params=params)
 
 
 def _weigh_doubt(launch: Launch, known: Snapshot, merged: Merged[Row]) -> None:
@@ -236,5 +283,7 @@ def _as_requested(launch: Launch, row: SpotRequest | None) -> Launch:
     if row is None:
         return launch.after(Event.NOT_SEEN)
     if row.instance:
-        return launch.after(Event.SEEN_FULFILLED, request=row.id, instance=row.instance)
+        return launch.after(
+            Event.SEEN_FULFILLED, request=row.id, instance=row.instance, params=None
+        )
     return launch.after(Event.ENDED if row.ended else Event.SEEN_OPEN, request=row.id)

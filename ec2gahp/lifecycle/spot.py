@@ -1,20 +1,14 @@
 """One token, one live spot request at most."""
 
-import hashlib
-
 from ec2gahp.aws import listing, replies
 from ec2gahp.aws.calls import Call
-from ec2gahp.failures import Cause, Failure
+from ec2gahp.failures import Failure
 from ec2gahp.ledger.records import Launch, launch_name
 from ec2gahp.ledger.states import Event
-from ec2gahp.lifecycle import key_pairs, merge, stops, write_ahead
+from ec2gahp.lifecycle import key_pairs, merge, stops, tokens, write_ahead
 from ec2gahp.lifecycle.context import Context
 from ec2gahp.lifecycle.specs import Params, Spec
-from ec2gahp.model import SpotRequest
-from ec2gahp.wire.codec import to_bytes
-
-_LONGEST_TOKEN = 64
-_MOST_SKIPS = 50  # generations that a lost ledger may have forgotten
+from ec2gahp.model import CONSISTENCY_WINDOW, SpotRequest
 
 
 async def request(context: Context, spec: Spec) -> str:
@@ -26,36 +20,40 @@ async def request(context: Context, spec: Spec) -> str:
             record = context.records.latest(record)
         if record and record.request and record.is_open:
             return record.request
-        params = await spec.with_user_data(context, "LaunchSpecification.UserData")
+        params = spec.params | await spec.user_data(context, "LaunchSpecification.UserData")
         await key_pairs.finish(context, params.get("LaunchSpecification.KeyName"))
+        # Without a record, we cannot tell how lately an earlier process may have asked.
+        unseen_until = 0 if record else context.now() + CONSISTENCY_WINDOW
         if record is None or record.request:
             record = _new_record(context, spec, record.generation + 1 if record else 0)
-        for _ in range(_MOST_SKIPS):
-            row = await _request_once(context, params, record)
-            if not _is_void(row):
-                break
+        elif not record.may_turn_up:
+            record = _new_record(context, spec, record.generation)
+        for _ in range(write_ahead.MOST_GENERATIONS):
+            if found := await _request_once(context, params, record, unseen_until):
+                return found
             record = _new_record(context, spec, record.generation + 1)
-        return row.id
+        raise write_ahead.no_free_token()
 
 
 def _new_record(context: Context, spec: Spec, generation: int) -> Launch:
     """A job keeps its token after a release, so EC2 gets it with a generation."""
-    call_token = f"{spec.token}-{generation}"
-    if len(call_token) > _LONGEST_TOKEN or not call_token.isascii():
-        call_token = hashlib.sha256(to_bytes(call_token)).hexdigest()
     return Launch(
         token=spec.token,
-        call_token=call_token,
+        call_token=tokens.of_spot_request(spec.token, generation),
         spot=True,
         generation=generation,
-        launcher=context.services.launcher.name,
         type=spec.params.get("LaunchSpecification.InstanceType"),
         key=spec.params.get("LaunchSpecification.KeyName"),
         began=context.now(),
+        **write_ahead.origin(context, spec),
     )
 
 
-async def _request_once(context: Context, params: Params, record: Launch) -> SpotRequest:
+async def _request_once(
+    context: Context, params: Params, record: Launch, unseen_until: float
+) -> str | None:
+    """None, if an earlier attempt has used the token up and left nothing alive."""
+
     async def look(context: Context) -> SpotRequest | None:
         rows = (await listing.spot_requests(context.caller)).values()
         return merge.find_request(record, (x for x in rows if not context.records.stop(x.id)))
@@ -65,16 +63,16 @@ async def _request_once(context: Context, params: Params, record: Launch) -> Spo
     call = Call("ec2", "RequestSpotInstances", query, replies.requested, awaits=awaits)
     async with write_ahead.written_ahead(context, [record]):
         try:
+            row: SpotRequest | None
             row = await write_ahead.exactly_once(context, call, look, record.in_doubt)
         except Failure as failure:
-            if failure.cause is not Cause.TOKEN_MISMATCH or not (found := await look(context)):
+            if not write_ahead.is_taken(failure):
                 raise
-            row = found
-        event = Event.LAUNCHED if row.instance else Event.REQUESTED
-        event = Event.ENDED if _is_void(row) else event
+            until = max(unseen_until, write_ahead.doubt_until(context, record, failure))
+            row = await write_ahead.look_until(context, look, until)
+        if row is None:
+            return None
+        is_void = row.state == "cancelled" and not row.instance
+        event = Event.LAUNCHED if row.instance else Event.ENDED if is_void else Event.REQUESTED
         context.records.note(record, event, request=row.id, instance=row.instance)
-    return row
-
-
-def _is_void(row: SpotRequest) -> bool:
-    return row.state == "cancelled" and not row.instance
+        return None if is_void else row.id

@@ -70,6 +70,12 @@ def are_backed_up(context: Context) -> bool:
     return len(context.state.background) >= _MOST_AT_ONCE
 
 
+def take_up(context: Context, resource: str, spot: bool) -> None:
+    """End something for which no job will ask."""
+    context.records.note(_record(context, resource, spot), Event.ACKNOWLEDGE)
+    keep_trying(context, resource)
+
+
 def resume(context: Context) -> None:
     for record in context.records.all(Stop):
         if record.is_open:
@@ -82,6 +88,11 @@ async def finish(context: Context, resource: str) -> None:
     failure = await end(context, resource, record.spot) if record and record.is_open else None
     if failure and not is_gone(failure):
         raise failure
+
+
+def note_gone(context: Context, resource: str, spot: bool) -> None:
+    """For what EC2 has ended already, and might refuse to end again."""
+    _note_end(context, _record(context, resource, spot), None)
 
 
 def call_off(context: Context, resource: str) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ec2gahp.aws.calls import Call
 from ec2gahp.aws.gateway import Once
@@ -13,8 +13,12 @@ from ec2gahp.ledger.records import Launch
 from ec2gahp.ledger.states import Event, LaunchState
 from ec2gahp.lifecycle.context import Context
 from ec2gahp.lifecycle.server_type import honours_tokens
+from ec2gahp.lifecycle.specs import Spec
 from ec2gahp.model import CONSISTENCY_WINDOW
 
+MOST_GENERATIONS = 50  # of a token, that a lost ledger may have forgotten
+
+_IN_USE_SECONDS = 60.0  # for an address that the job's last instance has yet to give up
 _NEW_THING_SECONDS = 8.0  # for a key pair or group that somebody else may just have made
 _NEW_ROLE_SECONDS = 120.0  # IAM is slower
 _LOOKS, _LOOK_PAUSE, _LONGEST_LOOK_PAUSE = 6, 3.0, 20.0
@@ -31,8 +35,21 @@ def not_visible_yet(context: Context, key: str | None) -> Awaits:
     return {
         Cause.NO_KEY_PAIR: max(made.until - context.now() if made else 0, brief),
         Cause.NO_GROUP: brief,
+        Cause.IN_USE: min(_IN_USE_SECONDS, quarter),
         Cause.NO_ROLE: min(_NEW_ROLE_SECONDS, quarter),
     }
+
+
+def origin(context: Context, spec: Spec) -> dict[str, Any]:
+    """A record's facts on who asked, and on how to ask again if EC2 ends it too early."""
+    launcher = context.services.launcher
+    facts: dict[str, Any] = {"launcher": launcher.name}
+    # User data may hold secrets, so it stays in memory.
+    if launcher.has_own_names and not any("userdata" in name.lower() for name in spec.params):
+        facts |= {"params": spec.params, "data_file": spec.data_file, "has_data": bool(spec.data)}
+        if spec.data:
+            context.state.user_data[spec.token] = spec.data
+    return facts
 
 
 @contextlib.asynccontextmanager
@@ -87,6 +104,17 @@ async def exactly_once(context: Context, call: Call[T], look: Look[T], in_doubt:
     return await context.caller.retry(attempt, call.awaits)
 
 
+def is_taken(failure: Failure) -> bool:
+    """Whether EC2 refuses the token because of an earlier call with it."""
+    return failure.cause in (Cause.TOKEN_TERMINATED, Cause.TOKEN_MISMATCH)
+
+
+def doubt_until(context: Context, before: Launch, failure: Failure) -> float:
+    """For how long listings may lack what a launch's lost replies were about."""
+    latest = context.now() + CONSISTENCY_WINDOW
+    return latest if failure.in_doubt else min(before.until, latest) if before.in_doubt else 0
+
+
 async def look_until(context: Context, look: Look[T], until: float) -> T | None:
     """What an earlier attempt made, or None if a look after that time shows nothing."""
     pause = _LOOK_PAUSE
@@ -105,6 +133,11 @@ async def _pause(context: Context, seconds: float) -> None:
     if context.caller.budget.remaining < seconds:
         raise unknown_outcome()
     await asyncio.sleep(seconds)
+
+
+def no_free_token() -> Failure:
+    message = f"Earlier attempts have used up {MOST_GENERATIONS} more of the job's tokens."
+    return Failure("E_CURL_IO", message, Kind.TRANSIENT)
 
 
 def unknown_outcome() -> Failure:

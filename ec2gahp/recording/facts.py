@@ -23,6 +23,7 @@ _SETTINGS: dict[str, Any] = {
     "annex_run_timeout": int | float,
     "rate_limit": int | float,
     "batch_launches": bool,
+    "rerun_interrupted": int,
     "schedd": str,
 }
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -84,20 +83,22 @@ def _unescape(text: str) -> bytes:
     return text.encode(errors="surrogateescape").decode("unicode_escape").encode("latin-1")
 
 
-def parse(data: bytes) -> Iterator[Event]:
-    """Raises Unreadable. A last line that was cut short is left out."""
+def parse(data: bytes) -> tuple[int, list[Event]]:
+    """The format and the events. Raises Unreadable. A last line that was cut short is left out."""
     lines = _meaningful_lines(data)
     first, title = lines[0] if lines else (1, "")
     if not (match := _TITLE.fullmatch(title.strip())):
         raise Unreadable(first, f"it is no transcript: those start with '{TITLE.decode()[:-1]}'")
     if int(match[1]) > VERSION:
         raise Unreadable(first, f"its format {match[1]} is from a later release")
+    events = []
     for number, line in lines[1:]:
         try:
-            yield _event(number, line)
+            events.append(_event(number, line))
         except (ValueError, RecursionError) as cause:
             if number != lines[-1][0]:
                 raise Unreadable(number, str(cause)) from None
+    return int(match[1]), events
 
 
 def _meaningful_lines(data: bytes) -> list[tuple[int, str]]:

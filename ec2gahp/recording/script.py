@@ -2,7 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ec2gahp.model import Peer
 from ec2gahp.recording import facts, lines
@@ -32,7 +32,7 @@ class Exchange:
 class Script:
     def __init__(self, data: bytes) -> None:
         """Raises Unreadable."""
-        self.events = list(lines.parse(data))
+        self.format, self.events = lines.parse(data)
         self.has_end = bool(self.events) and self.events[-1].kind == "end"
         if not self.has_end and not data.endswith((b"\n", b"\r")):
             self._drop_line(len(data.splitlines()))
@@ -65,7 +65,8 @@ class Script:
             self.peer = Peer(header.facts["peer"])
             self.epoch = float(header.facts["epoch"])
             self.folder = str(header.facts.get("folder", "/"))
-            self.settings = facts.to_settings(header.facts.get("settings", {}))
+            settings = facts.to_settings(header.facts.get("settings", {}))
+            self.settings = replace(settings, as_release_1=self.format == 1)
         except (KeyError, TypeError, ValueError) as cause:
             raise _flawed(header, cause) from None
 

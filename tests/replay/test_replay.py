@@ -189,4 +189,4 @@ def test_a_file_may_be_cut_anywhere():
 def test_any_bytes_survive_the_format(text, kind):
     words, facts = (("1", "2", "200"), {"a": "b"}) if kind == "reply" else ((), {})
     event = lines.Event(1.5, kind, words, facts, text, line=2)
-    assert list(lines.parse(lines.TITLE + lines.render(event))) == [event]
+    assert lines.parse(lines.TITLE + lines.render(event)) == (lines.VERSION, [event])

@@ -156,13 +156,31 @@ async def test_rule_5_an_owed_stop_withholds_listings_for_five_minutes_at_a_time
 
 
 @story()
-async def test_rule_5_each_doubtful_launch_gets_its_own_five_minutes(world):
+async def test_rule_5_a_launch_in_doubt_keeps_only_its_own_job_waiting(world):
+    gahp = Gahp(world)
+    instance = await gahp.launched("other")
+    outage(world, "RunInstances")
+    await gahp.start("token")
+    rows = await gahp.listing()
+    assert (rows.keys(), rows["NULL"][:2]) == ({instance, "NULL"}, ["cancelling", "token"])
+    await asyncio.sleep(300)
+    assert (await gahp.listing()).keys() == {instance}
+
+
+async def inherit_a_doubt(world, token):
+    earlier = Gahp(world)
+    await earlier.start(token)
+    earlier.kill()
+
+
+@story()
+async def test_rule_5_each_inherited_doubt_gets_its_own_five_minutes(world):
     gahp = Gahp(world)
     outage(world, "RunInstances")
-    await gahp.start("early")
+    await inherit_a_doubt(world, "early")
     assert await gahp.listing() is None
     await asyncio.sleep(240)
-    await gahp.start("late")
+    await inherit_a_doubt(world, "late")
     await asyncio.sleep(10)
     assert await gahp.listing() is None
     await asyncio.sleep(300)
@@ -173,10 +191,11 @@ async def test_rule_5_each_doubtful_launch_gets_its_own_five_minutes(world):
 async def test_rule_5_endless_doubts_cannot_blind_every_job(world):
     gahp = Gahp(world)
     outage(world, "RunInstances")
-    await gahp.start("token")
+    await inherit_a_doubt(world, "token")
     while await gahp.listing() is None:
-        await gahp.start("token")
+        await inherit_a_doubt(world, "token")
         assert now() < 1100
+    assert now() > 600
 
 
 @story()

@@ -21,9 +21,9 @@ TROUBLES = {
     "servers": 0.15,
     "hundred": 0.01,
     "pages": 0.2,
-    "endings": 0,
-    "user-data": 0,
-    "lists": 0,
+    "endings": 0.25,
+    "user-data": 0.15,
+    "lists": 0.3,
 }
 
 

@@ -1,19 +1,22 @@
 """HTCondor's grid manager. docs/grid-manager.md has the reactions that these answers allow for."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from math import inf
 
 from ec2gahp.aws.gateway import CONFIRMATIONS
 from ec2gahp.clients.grid_manager import early_answers, rows
+from ec2gahp.clients.grid_manager.endings import Endings
 from ec2gahp.clients.grid_manager.withholding import Withholding
 from ec2gahp.clients.plain import Policy
 from ec2gahp.failures import Failure
-from ec2gahp.lifecycle import stops
+from ec2gahp.lifecycle import replacements, stops
 from ec2gahp.lifecycle.context import Context, Launcher, Services
 from ec2gahp.lifecycle.merge import Merged
-from ec2gahp.model import Instance, SpotRequest
+from ec2gahp.model import Account, Instance, SpotRequest
 from ec2gahp.settings import Settings
 
+_NEED_CHECK = "NEED_CHECK_VM_START"
 # It never repeats a STOP that failed after condor_hold, so only EC2 itself may refuse one.
 _STOPS: dict[str, float] = {"foreign_seconds": inf}
 _LIMITS: dict[str, dict[str, float]] = {
@@ -29,7 +32,8 @@ class GridManagerPolicy(Policy):
 
     def __init__(self, services: Services) -> None:
         super().__init__(services)
-        self._withholding = Withholding()
+        self._withholding: dict[Account, Withholding] = defaultdict(Withholding)
+        self._endings: dict[Account, Endings] = defaultdict(Endings)
 
     @staticmethod
     def launcher(settings: Settings) -> Launcher:
@@ -51,27 +55,58 @@ class GridManagerPolicy(Policy):
     ) -> Failure | None:
         if command == "EC2_VM_SERVER_TYPE":
             return _failed_ping(failure)
-        if command == "EC2_VM_START" and failure.transient:
-            return failure.replace(code=_code_for_later(failure, context, token))
-        return failure
+        if command != "EC2_VM_START":
+            return failure
+        will_repeat = self._withholding[context.records.account].will_repeat
+        will_repeat.discard(token or "")
+        if not failure.transient:
+            return failure
+        code = _code_for_later(failure, context, token)
+        if token and code == _NEED_CHECK and not self.services.settings.as_release_1:
+            will_repeat.add(token)
+        return failure.replace(code=code)
 
     def _is_real(self, context: Context, resource: str) -> bool:
         return True
 
+    def known_id(self, context: Context, resource: str) -> str:
+        self._endings[context.records.account].note_launch()
+        return replacements.known_id(context, resource)
+
+    def current_id(self, context: Context, resource: str) -> str:
+        record = context.records.replacement(resource)
+        return record.current if record else resource
+
     async def stop(self, context: Context, resource: str, spot: bool) -> None:
-        await early_answers.stop(context, resource, spot)
+        record = context.records.replacement(resource)
+        if not record or await replacements.withdraw(context, record):
+            await early_answers.stop(context, self.current_id(context, resource), spot)
 
     async def instances(self, context: Context, merged: Merged[Instance]) -> Iterable[Instance]:
+        account = context.records.account
+        withholding, endings = self._withholding[account], self._endings[account]
         _resume(context)
-        self._withholding.check(context, "instances", merged)
-        return rows.instances(context, merged)
+        withholding.check(context, "instances", merged)
+        if self.services.settings.as_release_1:
+            rows.show_stops(context, merged)
+            return merged.rows.values()
+        endings.review_instances(context, merged.rows)
+        rows.show_stops(context, merged)
+        endings.show_instances(context, merged.rows)
+        withholding.show_doubts(merged)
+        return merged.rows.values()
 
     async def spot_requests(
         self, context: Context, merged: Merged[SpotRequest]
     ) -> Iterable[SpotRequest]:
+        account = context.records.account
+        withholding, endings = self._withholding[account], self._endings[account]
         _resume(context)
-        self._withholding.check(context, "spot requests", merged)
+        withholding.check(context, "spot requests", merged)
+        if not self.services.settings.as_release_1:
+            endings.review_spot_requests(context, merged.rows)
         rows.show_cancellations(context, merged)
+        endings.show_spot_requests(context, merged.rows)
         return await super().spot_requests(context, merged)
 
     def instance_fields(self, row: Instance) -> Sequence[str | None]:
@@ -99,4 +134,4 @@ def _code_for_later(failure: Failure, context: Context, token: str | None) -> st
         may_exist = record.in_doubt or record.found
     else:
         may_exist = failure.in_doubt or not context.services.ledger.is_read
-    return "NEED_CHECK_VM_START" if may_exist else "InstanceLimitExceeded"
+    return _NEED_CHECK if may_exist else "InstanceLimitExceeded"

@@ -1,7 +1,9 @@
 """Which rows the grid manager may see, and in which words."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
+from ec2gahp.aws import endings
+from ec2gahp.aws.endings import Blame
 from ec2gahp.ledger.records import Launch, Stop
 from ec2gahp.ledger.states import LaunchState, StopState
 from ec2gahp.lifecycle import listings
@@ -13,13 +15,13 @@ from ec2gahp.wire.codec import NULL
 _NO_GROUP = "-"
 # Its own states for a job that awaits its stop. Seeing no change, it waits on; any other state
 # would use up one of its three retries, after which it abandons the instance.
-_STOPPING, _CANCELLING = "cancelling", "cancelling-spot"
+STOPPING, CANCELLING = "cancelling", "cancelling-spot"
+TO_HOLD = "stopping"  # with a reason, it holds the job; `stopped` would complete it
 
 
-def instances(context: Context, merged: Merged[Instance]) -> Iterable[Instance]:
-    _show_as(_STOPPING, merged)
+def show_stops(context: Context, merged: Merged[Instance]) -> None:
+    _show_as(STOPPING, merged)
     _leave_out_abandoned(context, merged.rows)
-    return merged.rows.values()
 
 
 def _leave_out_abandoned(context: Context, rows: dict[str, Instance]) -> None:
@@ -45,11 +47,13 @@ def _leave_out_abandoned(context: Context, rows: dict[str, Instance]) -> None:
 
 
 def show_cancellations(context: Context, merged: Merged[SpotRequest]) -> None:
-    _show_as(_CANCELLING, merged)
-    for row in merged.rows.values():
-        is_void = row.state == "cancelled" and not row.instance
-        if is_void and (stop := context.records.stop(row.id)):
+    """After its STOP_SPOT, it believes no other end than `cancelled`."""
+    _show_as(CANCELLING, merged)
+    for row in list(merged.rows.values()):
+        if row.ended and not row.instance and (stop := context.records.stop(row.id)):
             listings.note_reported(context, stop)
+            if row.state != "cancelled" or _is_ec2s_doing(row):
+                merged.rows[row.id] = row._replace(state="cancelled", status=None)
 
 
 def _show_as(state: str, merged: Merged[Row]) -> None:
@@ -62,16 +66,32 @@ def instance_fields(row: Instance) -> Sequence[str | None]:
     """A reason that it does not know holds the job, even on a live instance."""
     if row.reason is None:
         return row[:8]
+    ending = endings.of_instance(row.state, row.reason)
+    if ending and ending.blame is not Blame.NORMAL and row.state not in GOING:
+        reason = row.reason.replace("SpotInstanceTermination", "SpotInstanceShutdown")
+        return row._replace(state=TO_HOLD, reason=reason)[:8]
     reason = row.reason.replace("SpotInstanceShutdown", "SpotInstanceTermination")
     return row._replace(reason=reason if row.ended else None)[:8]
 
 
 def spot_fields(row: SpotRequest) -> SpotRequest:
     """It matches a missing launch group to any job without a token, lets a released job adopt
-    its cancelled request, and aborts on `active` without an instance."""
-    if row.state == "active" and not row.instance:
-        row = row._replace(state="open")
-    is_void = row.state in ("cancelled", _CANCELLING) and not row.instance
+    its dead request, and aborts on `active` without an instance."""
+    is_void = (row.ended or row.state == CANCELLING) and not row.instance
     if is_void or row.token in (None, NULL):
         row = row._replace(token=_NO_GROUP)
+    if row.state == "active" and not row.instance:
+        return row._replace(state="open")
+    if is_void and row.status and _is_ec2s_doing(row):
+        return row._replace(state=naming(row.state, row.status))
     return row
+
+
+def naming(state: str, cause: str) -> str:
+    """It holds a job whose request has a state that it does not know, and quotes that state."""
+    return f"{state}: {cause}"
+
+
+def _is_ec2s_doing(row: SpotRequest) -> bool:
+    ending = endings.of_spot_request(row.state, row.status)
+    return ending is not None and ending.blame is not Blame.NORMAL
