@@ -39,6 +39,15 @@ REQUEST_ENDINGS = (
 )
 
 
+class Wishes(NamedTuple):
+    image: str
+    key: str | None
+    type: str | None
+    zone: str | None
+    data: str
+    spot: bool
+
+
 def now():
     return asyncio.get_running_loop().time()
 
@@ -47,7 +56,6 @@ def now():
 class Machine:
     id: str
     token: str | None
-    key: str | None
     index: int
     born: float
     runs: float
@@ -56,8 +64,7 @@ class Machine:
     shutdown_seconds: float
     fingerprint: str | None  # of the key pair that it was launched with
     protected: bool  # a denial for single instances strikes it
-    type: str | None = None
-    zone: str | None = None
+    wishes: Wishes
     bid: object = None
     ending: Ending | None = None
     ends: float = inf  # when that ending strikes
@@ -79,16 +86,19 @@ class Machine:
         return now() < self.stops
 
     @property
+    def forgotten(self):
+        return self.stops + _PURGE_SECONDS
+
+    @property
     def purged(self):
-        return now() > self.stops + _PURGE_SECONDS
+        return now() > self.forgotten
 
 
 @dataclass(eq=False)
 class Bid:
     id: str
     token: str | None  # its launch group
-    image: str
-    key: str | None
+    wishes: Wishes
     born: float
     fulfilled: float = inf
     cancelled: float = inf
@@ -149,22 +159,22 @@ class Cloud:
     def alive(self):
         return [thing for thing in self.things() if thing.alive]
 
-    def launch(self, image, token, key, index=0, spot=False, **facts):
-        draw = self.random
+    def launch(self, wishes, token, index=0, bid=None):
+        draw, key = self.random, wishes.key
         runs = now() + draw.uniform(1, 40)
         machine = Machine(
             id=f"i-{next(self._numbers)}",
             token=token,
-            key=key,
             index=index,
             born=now(),
             runs=runs,
-            stops=runs + draw.choice((5, 90, 400)) if image == BRIEF_IMAGE else inf,
-            reason=draw.choice((BY_ITSELF, BY_THE_MARKET)) if spot else BY_ITSELF,
+            stops=runs + draw.choice((5, 90, 400)) if wishes.image == BRIEF_IMAGE else inf,
+            reason=draw.choice((BY_ITSELF, BY_THE_MARKET)) if wishes.spot else BY_ITSELF,
             shutdown_seconds=draw.uniform(1, 50),
             fingerprint=self.pairs[key].material if key in self.pairs else None,
             protected=draw.random() < 0.4,
-            **facts,
+            wishes=wishes,
+            bid=bid,
         )
         self.machines[machine.id] = machine
         self.trace("ec2", f"{machine.id} launched for {token}, to end at {machine.stops:.0f}")
@@ -189,8 +199,8 @@ class Cloud:
             _forestall_ending(machine)
             self.trace("ec2", f"{machine.id} terminated")
 
-    def bid(self, image, group, key, price):
-        bid = Bid(f"sir-{next(self._numbers)}", group, image, key, now())
+    def bid(self, wishes, group, price):
+        bid = Bid(f"sir-{next(self._numbers)}", group, wishes, now())
         self.bids[bid.id] = bid
         self.trace("ec2", f"{bid.id} requested for {group}")
         wait = self.random.uniform(0, self.random.choice((5, 300)))
@@ -204,7 +214,7 @@ class Cloud:
         if bid.alive:
             bid.fulfilled = now()
             _forestall_ending(bid)
-            bid.machine = self.launch(bid.image, f"for-{bid.id}", bid.key, spot=True, bid=bid)
+            bid.machine = self.launch(bid.wishes, f"for-{bid.id}", bid=bid)
 
     def cancel(self, bid):
         if self.random.random() < self.race_rate:

@@ -1,12 +1,13 @@
 """EC2's Query API over the modelled cloud: tokens, lag, capacity, quotas and pages."""
 
+import base64
 import re
 from dataclasses import dataclass, field
 from math import inf
 
 from ec2gahp.model import Reply
 from ec2gahp.sandbox import messages, schema
-from tests.simulation.cloud import now
+from tests.simulation.cloud import Wishes, now
 from tests.simulation.refusals import Refusal
 
 _BUCKETS = {"RunInstances": (5, 2), "TerminateInstances": (100, 5)}  # burst, refill a second
@@ -60,23 +61,20 @@ class Ec2:
     def _launch(self, params):
         if any("," in params.get(name, "") for name in _ONE_VALUE):
             raise Refusal(400, "InvalidParameterValue")
-        self._require_key(key := params.get("KeyName"))
-        offer = params.get("InstanceType"), _zone(params)
+        wishes = _wishes(params, spot="InstanceMarketOptions.MarketType" in params)
+        self._require_key(wishes.key)
+        offer = wishes.type, wishes.zone
         if offer in self.habits.not_offered:
             raise Refusal(400, "Unsupported")
-        spot = "InstanceMarketOptions.MarketType" in params
         room = self.habits.capacity - sum(m.alive for m in self.cloud.machines.values())
-        if offer[0] in self.habits.over_quota:
+        if wishes.type in self.habits.over_quota:
             raise Refusal(400, "VcpuLimitExceeded")
-        if room < 1 or ((*offer, "spot") if spot else offer) in self.habits.sold_out:
+        if room < 1 or ((*offer, "spot") if wishes.spot else offer) in self.habits.sold_out:
             if self.habits.binds_refused:
                 self._remember("run", params, None)
             raise Refusal(500, "InsufficientInstanceCapacity")
-        image, token = params["ImageId"], params["ClientToken"]
-        return [
-            self.cloud.launch(image, token, key, index, spot, type=offer[0], zone=offer[1])
-            for index in range(min(room, int(params["MaxCount"])))
-        ]
+        count = min(room, int(params["MaxCount"]))
+        return [self.cloud.launch(wishes, params["ClientToken"], index) for index in range(count)]
 
     def TerminateInstances(self, params):
         machines = self._named(params, "InstanceId", self.cloud.machines, "InvalidInstanceID")
@@ -101,7 +99,7 @@ class Ec2:
             instanceId=machine.id,
             instanceState=_xml(name=machine.state(at)),
             clientToken=self._shown_token(machine),
-            keyName=machine.key,
+            keyName=machine.wishes.key,
             amiLaunchIndex=machine.index,
             stateReason=_xml(code=machine.reason_at(at)),
         )
@@ -110,11 +108,12 @@ class Ec2:
     def RequestSpotInstances(self, params):
         bid = self._repeated("spot", params)
         if not bid:
-            image, key = (params.get(f"LaunchSpecification.{n}") for n in ("ImageId", "KeyName"))
-            self._require_key(key)
+            launch = {name.removeprefix("LaunchSpecification."): params[name] for name in params}
+            wishes = _wishes(launch, spot=True)
+            self._require_key(wishes.key)
             if len(self.cloud.alive()) >= self.habits.capacity:
                 raise Refusal(400, "MaxSpotInstanceCountExceeded")
-            bid = self.cloud.bid(image, params.get("LaunchGroup"), key, params["SpotPrice"])
+            bid = self.cloud.bid(wishes, params.get("LaunchGroup"), params["SpotPrice"])
             self._remember("spot", params, bid)
         return _xml(spotInstanceRequestSet=_bid(bid, now()))
 
@@ -203,6 +202,12 @@ def _check_parameters(action, params):
         except messages.Refusal as refusal:
             raise Refusal(400, refusal.code, refusal.message) from None
         _checked.add(shape)
+
+
+def _wishes(params, spot):
+    data = base64.b64decode(params.get("UserData", "")).decode()
+    key, type = params.get("KeyName"), params.get("InstanceType")
+    return Wishes(params["ImageId"], key, type, _zone(params), data, spot)
 
 
 def _zone(params):

@@ -7,6 +7,11 @@ from ec2gahp.failures import TRANSIENT_MARK
 IDLE, RUNNING, HELD, REMOVED, COMPLETED = "idle", "running", "held", "removed", "completed"
 BY_USER, BY_THE_SERVER = "condor_hold", "server's condor_hold"
 MOST_HOLDS = 10  # as `ec2gahp config` has it
+SPOT = {  # as `--direct-spot` has it
+    "InstanceMarketOptions.MarketType": "spot",
+    "InstanceMarketOptions.SpotOptions.MaxPrice": "1",
+}
+FALLBACK = {"Ec2gahp.OnDemandFallback": "true"}
 _TIRED_OF_STOPPING = ("42/16", "42/18")
 
 
@@ -34,6 +39,7 @@ class Job:
     image: str
     price: str | None = None
     key_file: str | None = None
+    data: str | None = None
     data_file: str | None = None
     type: str | None = None
     zone: str | None = None
@@ -42,6 +48,7 @@ class Job:
     ad: Ad = field(default_factory=Ad)
     schedd: object = None
     tokens: set = field(default_factory=set)  # all that it was ever given
+    heard_of: set = field(default_factory=set)  # every instance that it was told
     first_asked: dict = field(default_factory=dict)  # the time, by command
     given_up: tuple = (0, "", "")  # its manager's latest hold: time, code and reason
     # What the limits of the promise depend on.
@@ -49,6 +56,7 @@ class Job:
     released_mid_stop: set = field(default_factory=set)
     skipped_key_pair: bool = False
     dropped_for_want_of_a_slot: str | None = None  # its token, if its manager had not asked yet
+    forgotten: set = field(default_factory=set)  # what of it only a lost ledger knew
     unrecorded_hold: tuple = ("", "")  # why its manager gave up on it while it was held already
 
     @property

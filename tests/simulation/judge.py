@@ -1,11 +1,11 @@
 """The promise, as checks on what really happened in the cloud and the queues."""
 
 import itertools
-from collections import Counter
+import re
 from math import inf
 
 from tests.simulation.cloud import BY_A_CALL, BY_ITSELF, BY_THE_MARKET, LOW_PRICE, Machine, now
-from tests.simulation.jobs import BY_USER, HELD, IDLE, RUNNING
+from tests.simulation.jobs import BY_USER, FALLBACK, HELD, IDLE, RUNNING, SPOT
 
 
 def report_seconds(denial):
@@ -29,7 +29,8 @@ def completion(world, job, token):
 def key(world, job):
     for machine in _alive(world, job) if job.key_file and job.ad.instance else ():
         saved = world.host.files.get(job.key_file)
-        if isinstance(machine, Machine) and saved != machine.fingerprint:
+        is_current = isinstance(machine, Machine) and world.token_of(machine) == job.ad.token
+        if is_current and saved != machine.fingerprint:
             world.report("wrong key", job, f"{machine.id} wants {machine.fingerprint}: {saved}")
 
 
@@ -99,14 +100,7 @@ def lives(world):
     for job in world.jobs:
         things = sorted(world.things_of(job), key=lambda thing: thing.born)
         owners |= dict.fromkeys(things, job)
-        for first, second in itertools.pairwise(things):
-            if second.born < first.stops - 1e-6:
-                world.report("duplicate", job, f"{second.id} began while {first.id} lived")
-        # Another instance may take the place of one that EC2 ended.
-        machines = [t for t in things if isinstance(t, Machine) and not (t.ending or t.bid)]
-        for token, count in Counter(map(world.token_of, machines)).items():
-            if count > 1:
-                world.report("launched again", job, f"{token} has had {count} instances")
+        _life(world, job, things)
     for thing in world.cloud.alive():
         world.report("leak", owners.get(thing), f"{thing.id} is alive at the end")
     for machine in world.cloud.machines.values():
@@ -114,7 +108,38 @@ def lives(world):
             world.report("spare", None, f"{machine.id} ran for no job")
 
 
+def _life(world, job, things):
+    for thing in things:
+        if not _is_as_wished(job, thing.wishes):
+            world.report("wrong launch", job, f"{thing.id} has {thing.wishes}")
+    for first, second in itertools.pairwise(things):
+        if second.born < first.stops - 1e-6:
+            world.report("duplicate", job, f"{second.id} began while {first.id} lived")
+    # Another instance may take the place of one that EC2 ended, or forgot before the job knew.
+    machines = [t for t in things if isinstance(t, Machine) and not (t.ending or t.bid)]
+    for first, second in itertools.pairwise(machines):
+        unknown = second.born > first.forgotten and first.id not in job.heard_of
+        if world.token_of(first) == world.token_of(second) and not unknown:
+            world.report("launched again", job, f"{second.id} has the token of {first.id}")
+
+
+def _is_as_wished(job, wishes):
+    def is_among(value, wished):
+        return not wished or value in re.split(", ?", wished.replace("subnet-", ""))
+
+    wants_spot = bool(job.price) or SPOT.items() <= job.parameters.items()
+    return (
+        wishes.image == job.image
+        and is_among(wishes.type, job.type)
+        and is_among(wishes.zone, job.zone or job.subnet)
+        and wishes.data.startswith(job.data or "")
+        and (wishes.data != (job.data or "")) == bool(job.data_file)
+        and (wishes.spot == wants_spot or FALLBACK.items() <= job.parameters.items())
+    )
+
+
 def ownership(world, job, instance):
+    job.heard_of.add(instance)
     machine = world.cloud.machines.get(instance)
     if machine and world.token_of(machine) not in job.tokens:
         world.report("shared", job, f"it was given {instance}, which is not its own")

@@ -3,16 +3,22 @@
 A finding that none of these explains fails its seed. docs/faults.md tells them to users.
 """
 
+import asyncio
+
 from ec2gahp.failures import TRANSIENT_MARK
+from tests.simulation.cloud import Machine, now
 from tests.simulation.jobs import MOST_HOLDS
 
 _LONG_OUTAGE = 3600
 _LEAKS = ("leak", "runs while held")
+_REQUEST_GONE = ("37/20", "42/19")
+_TWICE = ("duplicate", "launched again")
+_TRANSIT_SECONDS = 8  # the longest that a call takes to arrive
 
 
 def released_while_a_dead_manager_was_stopping_it(world, finding, job):
     """The next grid manager never hears of the hold, and finds the job's instance ended."""
-    cancelled = finding.kind == "held" and job.ad.hold_code in ("37/20", "42/19")
+    cancelled = finding.kind == "held" and job.ad.hold_code in _REQUEST_GONE
     current = {job.ad.instance, job.ad.request}
     return (cancelled or finding.kind == "completed unfinished") and current & job.released_mid_stop
 
@@ -53,6 +59,65 @@ def spot_request_forgotten_by_ec2(world, finding, job):
     return gone and bid and bid.machine and bid.purged
 
 
+def note_forgetting(world):
+    """Records have just been lost, or cannot be read. Calls that are under way count too."""
+
+    def mark():
+        for job in world.queue:
+            for thing in world.things_of(job):
+                if thing.born > now() - world.habits.lag:
+                    job.forgotten.add("new")
+                is_member = isinstance(thing, Machine) and (thing.token, 0) in world.meant_for
+                if is_member and job.ad.instance != thing.id:
+                    job.forgotten.add("member")
+                if thing.ends <= now() and world.token_of(thing) == job.ad.token:
+                    job.forgotten.add("replacement")
+            pair = world.cloud.pairs.get(job.ad.key)
+            if not pair or pair.material != world.host.files.get(job.key_file):
+                job.forgotten.add("key pair")
+
+    mark()
+    asyncio.get_running_loop().call_later(_TRANSIT_SECONDS, mark)
+
+
+def ledger_lost_while_ec2_hid_something_new(world, finding, job):
+    """Then nobody can tell the grid manager that it exists."""
+    missed = finding.kind == "held" and job.ad.hold_code in _REQUEST_GONE
+    kinds = (*_LEAKS, *_TWICE, "completed alive")
+    return "new" in job.forgotten and (missed or finding.kind in kinds)
+
+
+def ledger_lost_before_a_job_had_its_instance_of_a_batch(world, finding, job):
+    """Only the ledger says whose instance is whose."""
+    return "member" in job.forgotten and finding.kind in (*_LEAKS, *_TWICE)
+
+
+def ledger_lost_with_a_key_pair_unfinished(world, finding, job):
+    """Only the ledger says that it is still to be made, or that its private key is gone."""
+    missing = finding.kind == "held" and job.ad.hold_reason.startswith("InvalidKeyPair.NotFound")
+    return "key pair" in job.forgotten and (missing or finding.kind == "wrong key")
+
+
+def ledger_lost_with_a_replacement(world, finding, job):
+    """Only the ledger ties it to the id that the job knows."""
+    kinds = (*_LEAKS, *_TWICE, "completed alive", "completed unfinished", "held")
+    return "replacement" in job.forgotten and finding.kind in kinds
+
+
+def instance_of_a_spot_request_died_before_it_ran(world, finding, job):
+    """The job has let go of its request by then, so it cannot wait for another."""
+    machines = [thing for thing in world.things_of(job) if isinstance(thing, Machine) and thing.bid]
+    codes = [machine.ending.code for machine in machines if machine.ending]
+    return finding.kind == "held" and any(code in job.ad.hold_reason for code in codes)
+
+
+def keys_refused_slowly_at_a_stop(world, finding, job):
+    """The stop is pending before the refusal comes, and no listing can make the job ask again."""
+    slow = any(denial.status == 401 and denial.seconds > 4 for denial in world.network.denials)
+    shown = job.schedd.manager.process.problems.values()
+    return finding.kind == "unreported" and slow and any("AuthFailure" in text for text in shown)
+
+
 LIMITS = (
     released_while_a_dead_manager_was_stopping_it,
     key_pair_never_asked_for,
@@ -60,6 +125,12 @@ LIMITS = (
     held_while_its_spot_request_was_in_doubt,
     releases_used_up,
     spot_request_forgotten_by_ec2,
+    ledger_lost_while_ec2_hid_something_new,
+    ledger_lost_before_a_job_had_its_instance_of_a_batch,
+    ledger_lost_with_a_key_pair_unfinished,
+    ledger_lost_with_a_replacement,
+    instance_of_a_spot_request_died_before_it_ran,
+    keys_refused_slowly_at_a_stop,
 )
 
 

@@ -17,7 +17,8 @@ from ec2gahp.ledger.store import SqliteStore, Unavailable
 from ec2gahp.model import Account, Peer
 from ec2gahp.server import Server
 from ec2gahp.wire import codec
-from tests.simulation.host import HostRuntime
+from tests.simulation import limits
+from tests.simulation.host import BROKEN, WORKING, HostRuntime
 from tests.simulation.jobs import BY_THE_SERVER, IDLE, RUNNING
 
 ACCOUNT = Account("https://ec2.test/", "/keys/access", "/keys/secret")
@@ -43,6 +44,7 @@ class Process(port.Schedd):
         self._waiting = {}
         self._splitter = codec.LineSplitter(None)
         self._lines = []
+        self.problems = {}  # what it shows in EC2Problem, by token or account, and topic
         self._schedd = schedd or world.schedd
         settings = dataclasses.replace(world.settings, schedd=self._schedd.name)
         runtime = HostRuntime(world.host, world.random.getrandbits(32))
@@ -50,6 +52,8 @@ class Process(port.Schedd):
         starting = start_services(peer, settings, runtime, self, self, self, self)
         self._server = self._as_owner(Server, starting, self._receive)
         self._say("ASYNC_MODE_ON")
+        if world.host.disk == BROKEN:
+            limits.note_forgetting(world)
 
     def request(self, command, *arguments):
         """A future of the result's fields after the id."""
@@ -70,6 +74,8 @@ class Process(port.Schedd):
         if self.alive:
             self.alive = False
             self._store.close()
+            if self._world.host.disk != WORKING:
+                limits.note_forgetting(self._world)
             for task in list(self._tasks):
                 task.cancel()
             self._on_death()
@@ -147,6 +153,12 @@ class Process(port.Schedd):
         if self._survives("before saving a key"):
             self._world.host.files[path] = data.decode()
 
+    def set_problem(self, about, topic, problem):
+        self.problems[about, topic] = str(problem)
+
+    def clear_problem(self, about, topic):
+        self.problems.pop((about, topic), None)
+
     def hold(self, token, reason):
         def arrive():
             if self._survives("before a hold") and (job := self._find(token)):
@@ -160,7 +172,7 @@ class Process(port.Schedd):
         if self._world.random.random() < self._world.network.fault_rate / 2:
             return None
         job = self._find(token)
-        return port.Job(bool(job) and job.ad.status in (IDLE, RUNNING))
+        return port.Job(bool(job) and job.ad.status in (IDLE, RUNNING), job and job.data)
 
     def _find(self, token):
         jobs = (job for job in self._world.queue if job.schedd.name == self._schedd.name)

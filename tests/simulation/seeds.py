@@ -6,7 +6,7 @@ from math import inf
 
 from tests.simulation import judge, refusals
 from tests.simulation.cloud import BRIEF_IMAGE, ENDLESS_IMAGE, LOW_PRICE, now
-from tests.simulation.jobs import HELD, Job
+from tests.simulation.jobs import FALLBACK, HELD, SPOT, Job
 from tests.simulation.manager import Knobs
 from tests.simulation.network import HANG, Outage
 from tests.simulation.schedd import Schedd
@@ -129,6 +129,8 @@ def _cluster(world, number, size):
     wishes = {"price": price if world.habits.honours_tokens else None}
     if "user-data" in world.troubles:
         wishes["data_file"] = DATA_FILE
+    if draw.random() < 0.3:
+        wishes["data"] = f"for-cluster-{number}"
     if "lists" in world.troubles and draw.random() < 0.8:
         wishes |= _lists(draw)
     saves_key = draw.random() < 0.25
@@ -140,7 +142,8 @@ def _lists(draw):
     subnets = [f"subnet-{zone}" for zone in ZONES]
     place = draw.choice(({}, {"zone": ",".join(ZONES)}, {"subnet": ", ".join(subnets)}))
     types = TYPES[: draw.randint(1 if place else 2, len(TYPES))]
-    return {"price": None, "type": ", ".join(types), **place}
+    parameters = draw.choice(({}, {}, SPOT, SPOT | FALLBACK))
+    return {"price": None, "type": ", ".join(types), "parameters": parameters, **place}
 
 
 async def _use(world, job, submitted, ends):

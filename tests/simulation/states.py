@@ -84,7 +84,7 @@ class JobStates(Tracker):
             return self.leave if self._unwanted else None
         job = self.job
         where = job.type, job.zone, job.subnet, None
-        launch = job.image, ad.key, None, job.data_file, *where, ad.token, None, None, None, "1"
+        launch = job.image, ad.key, job.data, job.data_file, *where, ad.token, None, None, None, "1"
         parameters = [word for pair in job.parameters.items() for word in pair]
         result = self._ask("START", *launch, None, None, *parameters, None)
         return result and self._after_start(result)
@@ -188,7 +188,7 @@ class JobStates(Tracker):
     def request_spot(self):
         job, ad = self.job, self.ad
         where = job.type, job.zone, job.subnet, None
-        request = job.image, job.price, ad.key, None, job.data_file, *where, ad.token
+        request = job.image, job.price, ad.key, job.data, job.data_file, *where, ad.token
         result = self._ask("START_SPOT", *request, None, None, None, None)
         if not result:
             return None

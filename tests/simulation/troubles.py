@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import itertools
 
-from tests.simulation import refusals
+from tests.simulation import limits, refusals
 from tests.simulation.cloud import now
 from tests.simulation.host import BROKEN, FULL, HUNG, LOCKED, WORKING
 from tests.simulation.network import PAGES, PASSING_FAULTS, Outage
@@ -21,9 +21,9 @@ TROUBLES = {
     "servers": 0.15,
     "hundred": 0.01,
     "pages": 0.2,
-    "endings": 0.25,
+    "endings": 0.2,
     "user-data": 0.15,
-    "lists": 0.3,
+    "lists": 0.25,
 }
 
 
@@ -72,6 +72,7 @@ async def _lost_ledger(world, seconds):
     await asyncio.sleep(world.random.uniform(0, seconds))
     world.trace("plan", "the ledger is lost")
     world.host.lose_ledger()
+    limits.note_forgetting(world)
     if world.random.random() < 0.8:
         _restart_all(world, "with the ledger")
 
