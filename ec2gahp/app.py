@@ -13,7 +13,7 @@ from typing import NoReturn
 
 import structlog
 
-from ec2gahp import __version__
+from ec2gahp import __version__, memory
 from ec2gahp import settings as knobs
 from ec2gahp.aws.calls import Transport
 from ec2gahp.aws.gateway import Gateway
@@ -100,6 +100,7 @@ async def standalone(settings: Settings | None = None) -> AsyncIterator[Standalo
 def serve(flags: Mapping[str, str], output: int) -> None:
     """Serve on standard input and `output`, where the banner has been printed; then exit."""
     sys.setswitchinterval(_SWITCH_SECONDS)
+    memory.shrink_threads()
     asyncio.run(_serve(flags, output))
 
 

@@ -44,9 +44,10 @@ class Call(Generic[T]):
     @property
     def max_reply(self) -> int:
         """Bytes of a 2xx, once expanded. A page of 1,000 instances has about 6 MB."""
-        if self.operation.startswith(("Describe", "List")):
-            return 64 * MIB
-        return 16 * MIB if self.operation in ("RunInstances", "Invoke") else 4 * MIB
+        if self.operation.startswith("Describe") and "Filter.1.Name" not in self.params:
+            return 64 * MIB  # a server that does not page sends the whole account
+        may_be_long = self.operation.startswith(("Describe", "List", "RunInstances", "Invoke"))
+        return 16 * MIB if may_be_long else 4 * MIB
 
 
 class Transport(Protocol):

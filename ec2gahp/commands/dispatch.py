@@ -94,6 +94,9 @@ def _as_failure(error: Exception) -> Failure:
     if isinstance(error, TimeoutError):
         message = "The request did not finish in time."
         return Failure("E_CURL_IO", message, Kind.TRANSIENT, in_doubt=True)
+    if isinstance(error, MemoryError):
+        message = "The server ran out of memory."
+        return Failure("E_TOO_LARGE", message, Kind.TRANSIENT, in_doubt=True)
     frames = traceback.extract_tb(error.__traceback__)[-6:]
     places = " ".join(f"{os.path.basename(frame.filename)}:{frame.lineno}" for frame in frames)
     log.error("unexpected exception", cause=describe(error), where=places)

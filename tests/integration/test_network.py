@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gzip
 import json
+import resource
 import shutil
 import subprocess
 from pathlib import Path
@@ -249,8 +250,10 @@ async def test_replies_of_400_mb_get_quick_answers_that_hold_no_job(spawn, statu
 
     async with web_server(flood) as url:
         gahp = await spawn(url, *GRID_MANAGER)
+        resource.prlimit(gahp.client.process.pid, resource.RLIMIT_AS, (700_000_000,) * 2)
         starts = (gahp.failed("EC2_VM_START", image=IMAGE, token=f"t{n}") for n in range(2))
         (code, message), *later = await asyncio.gather(gahp.failed("EC2_VM_STATUS_ALL"), *starts)
     assert (code, message.startswith("[transient]")) == ("E_TOO_LARGE", True)
+    assert "over the limit" in message
     assert {code for code, _ in later} == {"NEED_CHECK_VM_START"}
     assert gahp.peak_memory < 300 * 2**20

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import ctypes
 import hashlib
 import io
 from collections.abc import AsyncIterator
@@ -13,6 +12,7 @@ import aiohttp
 from ec2gahp.aws.calls import MAX_ERROR_PAGE, MIB, Call
 from ec2gahp.failures import Cause, Failure, Kind
 from ec2gahp.files import file_failure, open_regular
+from ec2gahp.memory import trim_heap
 from ec2gahp.runtime import Runtime
 
 _IDLE_SECONDS = 3
@@ -65,7 +65,7 @@ class Bodies:
         if self._trimming:
             self._trimming.cancel()
         loop = asyncio.get_running_loop()
-        self._trimming = loop.call_later(_IDLE_SECONDS, loop.run_in_executor, None, _trim_heap)
+        self._trimming = loop.call_later(_IDLE_SECONDS, loop.run_in_executor, None, trim_heap)
 
     async def _save(self, chunks: AsyncIterator[bytes], path: str) -> None:
         async def on_disk(work: Any, *arguments: Any) -> Any:
@@ -82,12 +82,6 @@ class Bodies:
         finally:
             with contextlib.suppress(OSError):
                 file.close()
-
-
-def _trim_heap() -> None:
-    """glibc keeps the memory that parsing a large reply took, until it is told not to."""
-    with contextlib.suppress(AttributeError):  # another C library
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _open_upload(path: str) -> tuple[BinaryIO, str]:

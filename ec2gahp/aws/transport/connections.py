@@ -19,6 +19,7 @@ from ec2gahp.settings import Settings
 
 _IDLE_SECONDS = 12  # AWS closes idle connections after about 20
 _CONNECT_SECONDS = 15  # under an attempt's time-out, after which it might have been sent
+_TURN_SECONDS = 0.1  # at most, so that a slow call does not hold up the rest
 _MAX_HEADER = 100 * 1024  # as libcurl's
 _NEVER_SENT = (
     aiohttp.ClientConnectorError,
@@ -44,9 +45,11 @@ class Connections:
         self._runtime = runtime
         self._context: ssl.SSLContext | None = None
         self._loading = asyncio.Lock()
-        # An idle connection would block a server that serves one at a time. So, like
-        # HTCondor's server, we close each after its call, unless the service is Amazon's.
+        # Any other server may serve one connection at a time, with hardly a queue. So, like
+        # HTCondor's server, we close each connection to it after its call, and calls take turns.
         self._is_amazon = endpoint.on_aws
+        self._turns = asyncio.Lock()
+        self._latest: asyncio.Future[None] | None = None  # done when that call is answered
         self._reused = _pool(keepalive_timeout=_IDLE_SECONDS)
         self._single_use = _pool(force_close=True)
 
@@ -63,16 +66,11 @@ class Connections:
         # Every listing is a POST. S3's objects are not, and must arrive as they were stored.
         if compressed := method == "POST":
             headers["Accept-Encoding"] = "gzip"
-        pool = self._reused if self._is_amazon else self._single_use
-        response = await pool.request(
-            method,
-            url,
-            headers=headers,
-            allow_redirects=False,
-            auto_decompress=compressed,
-            **options,
-        )
-        self._is_amazon |= response.headers.get("Server", "").startswith("Amazon")
+        options |= {"headers": headers, "allow_redirects": False, "auto_decompress": compressed}
+        if self._is_amazon:
+            response = await self._reused.request(method, url, **options)
+        else:
+            response = await self._request_in_turn(method, url, **options)
         if self._certificate and response.status in (400, 401, 403):  # it may have been renewed
             self._context = None
         return response
@@ -90,6 +88,20 @@ class Connections:
     async def close(self) -> None:
         await self._reused.close()
         await self._single_use.close()
+
+    async def _request_in_turn(
+        self, method: str, url: URL, **options: Any
+    ) -> aiohttp.ClientResponse:
+        async with self._turns:
+            if self._latest and not self._is_amazon:
+                await asyncio.wait([self._latest], timeout=_TURN_SECONDS)
+            answered = self._latest = asyncio.get_running_loop().create_future()
+        try:
+            response = await self._single_use.request(method, url, **options)
+            self._is_amazon |= response.headers.get("Server", "").startswith("Amazon")
+            return response
+        finally:
+            answered.set_result(None)
 
     async def _tls(self) -> ssl.SSLContext:
         async with self._loading:

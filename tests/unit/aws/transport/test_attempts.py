@@ -15,7 +15,7 @@ from aiobotocore.httpsession import AIOHTTPSession
 
 from ec2gahp.aws.calls import MIB, Call
 from ec2gahp.aws.documents import nothing
-from ec2gahp.aws.transport import SdkTransport, models
+from ec2gahp.aws.transport import SdkTransport, connections, models
 from ec2gahp.failures import Cause, Failure
 from ec2gahp.files import Files
 from ec2gahp.model import Account
@@ -129,6 +129,26 @@ async def test_a_server_that_serves_one_connection_at_a_time_is_never_kept_waiti
     server.admission = asyncio.Lock()
     await asyncio.gather(*(send(server.url) for _ in range(20)))
     assert server.connections == 20
+
+
+async def test_calls_to_such_a_server_take_turns(send, server, monkeypatch):
+    monkeypatch.setattr(connections, "_TURN_SECONDS", 600)
+    answered = []
+
+    async def call():
+        await send(server.url)
+        answered.append(server.connections)
+
+    await asyncio.gather(*(call() for _ in range(10)))
+    assert answered[0] <= 2  # the next may have connected meanwhile
+
+
+async def test_a_call_that_hangs_does_not_keep_the_turn(send, server):
+    server.admission = asyncio.Lock()
+    async with server.admission:
+        calls = asyncio.gather(*(send(server.url) for _ in range(3)))
+        await until(lambda: server.connections == 3)
+    await calls
 
 
 async def test_connections_to_amazon_are_reused(send, server):
