@@ -14,6 +14,7 @@ from pathlib import Path
 from tests.condor.lab import CHECKOUT
 from tests.condor.pool import OUR_SERVER, Pool
 
+LAUNCH_OPTIONS = "--direct-spot", "--tag-at-launch", "--require-imdsv2", "--rerun-interrupted=1"
 _IDS = {"alice": 1000, "bob": 1001, "carol": 1002}
 _NO_HOME = "/nonexistent"
 

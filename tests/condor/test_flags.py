@@ -1,9 +1,16 @@
 """Each flag of `ec2gahp config`, in a pool that root runs for several users."""
 
+import os
+import tempfile
+from pathlib import Path
+
 import pytest
 
+from ec2gahp.sandbox import Sandbox
 from tests.condor.pool import OUR_SERVER, Status
+from tests.condor.root_pool import LAUNCH_OPTIONS
 from tests.condor.userlog import Code
+from tests.enhanced.pool_site import Site
 
 pytestmark = pytest.mark.timeout(300)
 
@@ -64,6 +71,51 @@ def test_guards_against_cost_and_a_shared_folder(root_pool, box):
     root_pool.wait_until(lambda: not box.alive(), "nothing of that type runs")
 
 
+def test_launch_options_work_together(root_pool, box):
+    alice, bob, _ = root_pool.users
+    site = (
+        "JOB_TRANSFORM_NAMES = SITE",
+        'JOB_TRANSFORM_SITE = [ set_EC2TagSite = "ours"; ]',
+    )
+    start(root_pool, "--direct-spot", "--tag-at-launch", "--require-imdsv2", site=site)
+    box.fail("demand-tags", keys="htcondor:Owner")
+    box.fail("demand-imdsv2")
+    commands = {
+        "ec2_spot_price": "0.1$(Process)",
+        "ec2_tag_names": "Text, Part Empty, Site, Undefined",
+        "ec2_tag_Text": TEXT,
+        "ec2_tag_Part": "$(Process)",
+        "+EC2TagEmpty": '""',
+        "ec2_block_device_mapping": "ephemeral0:/dev/sdb",
+        "ec2_parameter_names": "Monitoring.Enabled",
+        "ec2_parameter_Monitoring_Enabled": "true",
+    }
+    jobs = alice.submit_ec2(box.url, 2, **commands)
+    late = bob.submit_ec2(box.url, 2, max_materialize=2, **commands)
+    plain = bob.submit_ec2(box.url)
+    alice.wait_for(Code.EXECUTE, jobs)
+    bob.wait_for(Code.EXECUTE, late + plain)
+
+    schedd = root_pool.run("condor_status", "-schedd", "-af", "Name").stdout.strip()
+    instances = {instance.tags["htcondor:JobId"]: instance for instance in box.instances()}
+    launches = {c.params["ClientToken"]: c.params for c in box.calls if c.action == "RunInstances"}
+    for job in jobs + late + plain:
+        instance, part = instances[job], job[-1]
+        owner = "alice" if job in jobs else "bob"
+        tags = {"htcondor:Owner": owner, "htcondor:JobId": job, "htcondor:Schedd": schedd}
+        sent = launches[instance.token]
+        if job not in plain:
+            tags |= {"Text": TEXT, "Part": part, "Empty": "", "Site": "ours"}
+            assert sent["InstanceMarketOptions.SpotOptions.MaxPrice"] == f"0.1{part}"
+            assert sent["Monitoring.Enabled"] == "true"
+            assert sent["BlockDeviceMapping.1.DeviceName"] == "/dev/sdb"
+        assert instance.tags == box.volume_tags(instance.id) == tags
+        assert instance.imdsv2
+        assert (instance.market == "spot") == (job not in plain)
+    assert len(box.instances()) == 5
+    assert "RequestSpotInstances" not in [call.action for call in box.calls]
+
+
 def test_interrupted_jobs_run_again_and_are_then_held(root_pool, box):
     alice = root_pool.alice
     start(root_pool, "--rerun-interrupted=2")
@@ -101,3 +153,26 @@ def test_interrupted_jobs_run_again_and_are_then_held(root_pool, box):
     alice.release(unlucky)
     end(unlucky, 4, "Client.InstanceInitiatedShutdown")
     alice.wait_for(Code.TERMINATED, unlucky)
+
+
+def test_ec2_enhanced_runs_under_every_flag(pool):
+    with Sandbox(run_agents=True) as box, tempfile.TemporaryDirectory() as shared:
+        os.chmod(shared, 0o777)
+        site = Site(pool, box, Path(shared))
+        site.add_route("--route", "Big", "--instance-type", "m5.large")
+        guards = "--allow-types=t3.*", "--max-lifetime=40"
+        site.start(pool.run(OUR_SERVER, "config", *LAUNCH_OPTIONS, *guards).stdout)
+        quick, endless = site.submit("quick", "exit 7"), site.submit("endless", "sleep 600")
+        big = site.submit("big", "true", **{"+EC2Route": '"Big"'})
+
+        assert site.finished(quick)["ExitCode"] == 7
+        for job, reason in ((big, "asks for 'm5.large'"), (endless, "at most 40 seconds")):
+            site.wait(
+                lambda job=job: pool.queue()[job]["JobStatus"] == Status.HELD, f"{job} is held"
+            )
+            assert reason in pool.queue()[job]["HoldReason"]
+        site.settle()
+        assert [(i.imdsv2, i.tags["htcondor:Owner"]) for i in box.instances()] == [
+            (True, "alice")
+        ] * 2
+        assert not any("EC2Interrupted" in ad for ad in site.routed(quick))

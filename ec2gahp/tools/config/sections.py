@@ -158,8 +158,8 @@ def rerun_interrupted(times: int) -> str:
 EC2_GAHP_RERUN_INTERRUPTED = {times}
 {_named("JOB_TRANSFORM", "EC2GAHP_RERUN")}
 JOB_TRANSFORM_EC2GAHP_RERUN @=end
-  REQUIREMENTS {_IS_EC2} && EC2RunAttempts =?= undefined \\
-    && unparse(OnExitHold) == "" && unparse(OnExitRemove) == ""
+  REQUIREMENTS {_IS_EC2} \\
+    && EC2RunAttempts =?= undefined && unparse(OnExitHold) == "" && unparse(OnExitRemove) == ""
   SET EC2Interrupted regexp("^Server[.]|^Client[.]VolumeLimitExceeded", EC2StatusReasonCode ?: "")
   SET OnExitHold EC2Interrupted
   SET OnExitHoldSubCode {_INTERRUPTED}
@@ -190,8 +190,8 @@ EC2_GAHP_MAX_LIFETIME = {seconds}
 {name} = $(EC2_GAHP_JOB) && JobStatus == 2 \\
   && time() - JobCurrentStartDate > $(EC2_GAHP_MAX_LIFETIME)
 {name}_SUBCODE = {_TOO_OLD}
-{name}_REASON = "The instance was terminated, because this site \\
-  allows at most $(EC2_GAHP_MAX_LIFETIME) seconds. A release starts a new one."
+{name}_REASON = "This site allows an instance \\
+  at most $(EC2_GAHP_MAX_LIFETIME) seconds. A release starts a new one."
 """
 
 
