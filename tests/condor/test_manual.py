@@ -76,7 +76,8 @@ def test_the_way_back_to_htcondors_server(root_pool, box):
     alice.release(waiting)
     alice.wait_for(Code.EXECUTE, waiting)
 
-    assert alice.pids("ec2_gahp") and not alice.pids("ec2gahp")
+    assert alice.pids("ec2_gahp")
+    assert not alice.pids("ec2gahp")
     assert [request.price for request in box.spot_requests()] == ["0.02"]
     root_pool.wait_until(lambda: {"Team": "a"} in [i.tags for i in box.instances()], "it is tagged")
     assert len(box.alive()) == len(box.instances()) == 3
