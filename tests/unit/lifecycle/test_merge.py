@@ -113,3 +113,33 @@ def test_no_live_instance_is_lost_and_no_argument_changes(rows, launched, stops)
     ended = {name for name, state in stops.items() if state in (S.CONFIRMED, S.LISTED, S.REPORTED)}
     assert set(merged.rows) == {"i-9", *(row.id for row in rows), *(launched - ended)}
     assert (rows, records, memory) == before
+
+
+STRAY = Instance("i-2", "running", "t-eg0123abcd")
+
+
+def merge_own(rows, *records, under_way=()):
+    known = Snapshot(records, "us", frozenset(under_way), NOW, NOW, has_own_names=True)
+    return merge_instances({row.id: row for row in rows}, known, Memory())
+
+
+def test_a_derived_token_is_shown_as_the_jobs_without_any_record():
+    assert merge_own([STRAY]).rows == {"i-2": STRAY._replace(token="t")}
+
+
+def test_a_jobs_second_instance_is_hidden_and_stopped():
+    merged = merge_own([RUNNING, STRAY], LIVE)
+    assert list(merged.rows) == ["i-1"]
+    assert [after for _, after in merged.changes] == [Stop(id="i-2", began=NOW)]
+
+
+def test_a_job_without_an_instance_takes_a_stray_one_unless_it_is_launching():
+    refused = replace(DOUBTFUL, state=L.ABSENT)
+    assert states(merge_own([STRAY], refused)) == [L.FOUND]
+    merged = merge_own([STRAY], DOUBTFUL, under_way=[DOUBTFUL.name])
+    assert (merged.rows, merged.changes) == ({}, [])
+
+
+def test_what_another_launcher_has_is_never_stopped():
+    merged = merge_own([RUNNING, STRAY], replace(LIVE, launcher="hand"))
+    assert (list(merged.rows), merged.changes) == (["i-1", "i-2"], [])
