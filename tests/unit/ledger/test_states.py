@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 import ec2gahp
+from ec2gahp.ledger import states
 from ec2gahp.ledger.records import KeyPair, Launch, Stop
 from ec2gahp.ledger.states import TRANSITIONS, Event, KeyPairState, LaunchState, StopState
 
@@ -71,3 +72,14 @@ def test_only_lifecycle_writes_the_ledger():
         p.relative_to(top).parts[0] for p in top.rglob("*.py") if writing.search(p.read_text())
     }
     assert writers == {"lifecycle"}
+
+
+def test_the_manuals_diagrams_have_every_state_and_only_real_transitions():
+    manual = (Path(__file__).parents[3] / "docs/ledger.md").read_text()
+    drawn = set()
+    for kind, diagram in re.findall(r"%% (\w+)\n(.*?)```", manual, re.DOTALL):
+        for names in re.findall(r"(\w+) --> (\w+)", diagram):
+            before, after = (getattr(states, kind)[name] for name in names)
+            assert after in TRANSITIONS[before].values(), names
+            drawn |= {before, after}
+    assert drawn == TRANSITIONS.keys()
