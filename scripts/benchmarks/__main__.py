@@ -19,7 +19,7 @@ USUAL = {
     "start": lifetime.start,
     "soak": lifetime.soak,
 }
-ROWS = USUAL | {"jobs": jobs.jobs, "batched-jobs": jobs.batched_jobs}
+ROWS = USUAL | {"jobs": jobs.jobs, "batched-jobs": jobs.batched_jobs, "sold-out": jobs.sold_out}
 
 
 def _chosen_rows():

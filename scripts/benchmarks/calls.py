@@ -12,7 +12,7 @@ _MANY = 1000
 _FEW = 100  # for HTCondor's server, which is no faster at more
 
 
-def _quota_seconds(calls):
+def quota_seconds(calls):
     return (calls - _BURST) / _REFILL
 
 
@@ -40,9 +40,9 @@ async def launches():
 async def _paced(program):
     async with warm(program, "--quotas") as (gahp, ec2):
         launching = asyncio.create_task(_launch(gahp, ec2, _PACED_LAUNCHES))
-        await asyncio.sleep(_quota_seconds(_PACED_LAUNCHES) / 4)
+        await asyncio.sleep(quota_seconds(_PACED_LAUNCHES) / 4)
         listing, _ = await timed(gahp.rows())
-        share = 100 * _quota_seconds(_PACED_LAUNCHES) / await launching
+        share = 100 * quota_seconds(_PACED_LAUNCHES) / await launching
         calls = await ec2.calls("RunInstances")
         later = sum(throttled for at, throttled in calls if at > calls[0][0] + _FIRST_BURST_SECONDS)
         return share, later, listing
@@ -61,7 +61,7 @@ async def batched():
     async with warm(OURS, "--quotas", EC2_GAHP_BATCH_LAUNCHES="true") as (gahp, ec2):
         seconds = await _launch(gahp, ec2, _MANY)
         calls = len(await ec2.calls("RunInstances"))
-    least = _quota_seconds(_MANY)
+    least = quota_seconds(_MANY)
     yield Figure("1,000 batched launches under the quota, seconds", seconds)
     yield Figure(f"  times faster than one call each ({least:.0f} s)", least / seconds, at_least=30)
     yield Figure("  calls, with those throttled", calls)

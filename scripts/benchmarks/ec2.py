@@ -55,6 +55,7 @@ class Ec2:
         self._facts = {}  # by id
         self._listed = {}  # documents, by id
         self._alive = set()
+        self._sold_out = 0  # calls refused for that
         self._sent = 0  # bytes of bodies
         self._calls = defaultdict(list)  # when each came, and whether it was throttled
         for _ in range(instances):
@@ -91,7 +92,7 @@ class Ec2:
     async def truth(self, _):
         launched = sum(map(len, self._launched.values()))
         counts = {"launched": launched, "alive": len(self._alive), "sent": self._sent}
-        return web.json_response(counts | {"calls": self._calls})
+        return web.json_response(counts | {"sold_out": self._sold_out, "calls": self._calls})
 
     def _act(self, action, query):
         try:
@@ -102,6 +103,7 @@ class Ec2:
             return refusal.status, [(_ERROR % (refusal.code, refusal.message)).encode()]
         self._calls[action].append((time.monotonic(), False))
         if action == "RunInstances" and query.get("InstanceType") == SOLD_OUT:
+            self._sold_out += 1
             return 500, [(_ERROR % ("InsufficientInstanceCapacity", "Sold out.")).encode()]
         return 200, self._reply(action, query)
 

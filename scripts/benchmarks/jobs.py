@@ -1,50 +1,59 @@
-"""1,000 jobs from submission to removal, under the real grid manager and EC2's quotas."""
+"""Jobs from submission to removal, under the real grid manager and EC2's quotas."""
 
 import asyncio
 import time
 from pathlib import Path
 
+from scripts.benchmarks.calls import quota_seconds
+from scripts.benchmarks.ec2 import SOLD_OUT
 from scripts.benchmarks.figures import Figure
 from scripts.benchmarks.rig import OURS, cloud, expect, folder
 from tests.condor.pool import Pool
 from tests.condor.userlog import Code
 
-_JOBS = 1000
+_JOBS, _SOLD_OUT_JOBS = 1000, 200
 _LONGEST = 1800
 
 
-def _wait_for_all(pool, code):
+def _wait_for_all(pool, code, count):
     def all_logged():
         expect("holds", pool.events(Code.HELD), [])
         expect("completions", pool.events(Code.TERMINATED), [])
-        return len({event.job for event in pool.events(code)}) == _JOBS
+        return len({event.job for event in pool.events(code)}) == count
 
     pool.wait_until(all_logged, f"every job logs {code.name}", _LONGEST)
     return time.monotonic()
 
 
-def _run_jobs(home, url, batching):
+def _run_jobs(home, url, count, batching, commands):
     home.parent.chmod(0o755)
     pool = Pool(home)
     recommended = pool.run(OURS, "config").stdout
     pool.start(recommended, EC2_GAHP_BATCH_LAUNCHES=batching, GRIDMANAGER_DEBUG="")
     try:
         submitted = time.monotonic()
-        pool.submit_ec2(url, _JOBS, ec2_tag_Project="benchmark")
-        running = _wait_for_all(pool, Code.EXECUTE)
+        pool.submit_ec2(url, count, ec2_tag_Project="benchmark", **commands)
+        running = _wait_for_all(pool, Code.EXECUTE, count)
         pool.run("condor_rm", "-all")
-        return running - submitted, _wait_for_all(pool, Code.ABORTED) - running
+        return running - submitted, _wait_for_all(pool, Code.ABORTED, count) - running
     finally:
         pool.run("condor_off", "-master", "-fast")
         pool.wait_until(lambda: not pool.pids("condor_|ec2gahp"), "the pool has ended")
 
 
-async def _jobs(batching):
+async def _measure(count, batching, **commands):
+    """Seconds until all run and from then until all have left, and what EC2 saw."""
     with folder() as name:
         async with cloud("--quotas") as ec2:
-            up, down = await asyncio.to_thread(_run_jobs, Path(name, "alice"), ec2.url, batching)
+            home = Path(name, "alice")
+            up, down = await asyncio.to_thread(_run_jobs, home, ec2.url, count, batching, commands)
             truth = await ec2.truth()
-    expect("launched and left", (truth["launched"], truth["alive"]), (_JOBS, 0))
+    expect("launched and left", (truth["launched"], truth["alive"]), (count, 0))
+    return up, down, truth
+
+
+async def _jobs(batching):
+    up, down, truth = await _measure(_JOBS, batching)
     yield Figure(f"1,000 jobs, batching {'on' if batching else 'off'}, seconds", up + down)
     yield Figure("  until all run", up)
     yield Figure("  from condor_rm until all have left", down)
@@ -60,3 +69,17 @@ def jobs():
 def batched_jobs():
     """The same with batching on."""
     return _jobs(batching=True)
+
+
+async def sold_out():
+    """200 jobs whose first type is sold out (3 minutes)."""
+    for batching in (False, True):
+        types = f"{SOLD_OUT},m5a.large"
+        up, _, truth = await _measure(_SOLD_OUT_JOBS, batching, ec2_instance_type=types)
+        expect("a refusal for capacity", truth["sold_out"] > 0, True)
+        yield Figure(
+            f"200 jobs, first type sold out, batching {'on' if batching else 'off'}, s", up
+        )
+        if not batching:
+            yield Figure("  least that the quota allows", quota_seconds(_SOLD_OUT_JOBS))
+        yield Figure("  calls refused for capacity", truth["sold_out"])

@@ -8,6 +8,15 @@ from typing import Any
 from botocore.exceptions import UnknownServiceError
 from botocore.loaders import Loader
 
+EC2_OPERATIONS = (
+    *("RunInstances", "TerminateInstances", "DescribeInstances", "CreateTags"),
+    *("RequestSpotInstances", "CancelSpotInstanceRequests", "DescribeSpotInstanceRequests"),
+    *("RequestSpotFleet", "CancelSpotFleetRequests", "DescribeSpotFleetRequests"),
+    *("CreateKeyPair", "DeleteKeyPair", "DescribeKeyPairs"),
+    *("AssociateAddress", "DescribeAddresses", "AttachVolume"),
+    *("DescribeImages", "DescribeInstanceTypes"),
+)
+
 # Every client is given its URL, and the gateway does the retrying.
 _UNUSED = {"endpoints": {"version": 3, "partitions": []}, "_retry": {}}
 
@@ -38,15 +47,13 @@ class LeanLoader(Loader):  # type: ignore[misc]
 
 
 def _ec2_model(version: str) -> dict[str, Any]:
-    """Operations without shapes, since EC2's parameters and replies pass raw."""
+    """Our operations, without shapes, since EC2's parameters and replies pass raw."""
     folder = Path(Loader.BUILTIN_DATA_PATH, "ec2", version)
     path = min(folder.glob("service-2.json*"))  # some distributions unpack it
     with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
         model = json.load(file, object_hook=_without_shapes)
-    operations = {
-        name: {"name": name, "http": operation["http"]}
-        for name, operation in model["operations"].items()
-    }
+    known = model["operations"]
+    operations = {name: {"name": name, "http": known[name]["http"]} for name in EC2_OPERATIONS}
     return {"metadata": model["metadata"], "operations": operations, "shapes": {}}
 
 
