@@ -27,8 +27,8 @@ class Command:
     COLUMNS: ClassVar[tuple[str, ...]] = ()  # if those fields are the rows of a table
 
     url: str = wire("the service's URL")
-    access_key_file: str = wire("a file with the access key, or `FROM INSTANCE`")
-    secret_key_file: str = wire("a file with the secret key, or `FROM INSTANCE`")
+    access_key_file: str = wire("a file with the access key, `PATH#PROFILE`, or `FROM INSTANCE`")
+    secret_key_file: str = wire("a file with the secret key, `PATH#PROFILE`, or `FROM INSTANCE`")
 
     @property
     def account(self) -> Account:

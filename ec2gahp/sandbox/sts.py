@@ -16,7 +16,7 @@ USER = f"arn:aws:iam::{ACCOUNT}:user/sandbox"
 
 _NAMESPACE = "https://sts.amazonaws.com/doc/2011-06-15/"
 _ROLE = re.compile(r"arn:([\w-]+):iam::(\d{12}):role/(?:.*/)?([\w+=,.@-]+)")
-_SESSION = re.compile(r"[\w+=,.@-]{2,64}")
+_SESSION = re.compile(r"[\w+=,.@-]{2,64}", re.ASCII)
 _HOUR = 3600
 
 

@@ -9,6 +9,7 @@ import pytest
 from ec2gahp.client import OUR_SERVER
 from ec2gahp.sandbox import IMAGE
 from ec2gahp.wire import codec
+from tests.profiles import ASSUMED, BATCH, AwsFolder
 
 
 def test_lines_run_in_order_and_show_what_was_sent(tool, account, box):
@@ -136,3 +137,10 @@ def test_wrong_use(tool, words, expected):
 @pytest.mark.parametrize("name", ["console", "doctor", "audit"])
 def test_help_has_an_example(tool, name):
     assert f"example:\n  ec2gahp {name}" in tool(name, "--help").stdout
+
+
+def test_a_key_file_may_name_a_profile(tool, account, box, tmp_path):
+    keys = [AwsFolder(tmp_path).profile(BATCH)] * 2
+    assert tool("console", *account(box.url, keys), input=f"start {IMAGE}\n").returncode == 0
+    assert ASSUMED in box.sts.identity(box.calls[-1])
+    assert len(box.alive()) == 1

@@ -3,11 +3,11 @@
 import contextlib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from ec2gahp.aws.keys import Keys, formats, no_keys, profiles
 from ec2gahp.aws.keys.formats import ACCESS, LABELS, SECRET, Values
-from ec2gahp.aws.keys.profiles import Profile, Sections
+from ec2gahp.aws.keys.profiles import Profile
 from ec2gahp.failures import Cause, Failure
 from ec2gahp.files import Files, decode, file_failure
 from ec2gahp.model import Account
@@ -82,33 +82,33 @@ def _read(files: Files, path: str, name: str | None, part: str) -> _File:
     what = f"{LABELS[part]} file"
     with _blaming(path, what):
         text = _text(files, path, what, MAX_PROFILES if name or _other(path) else MAX_KEY_FILE)
-        if profiles.looks_like_profiles(text):
-            return _read_profile(files, path, name, profiles.parse(text))
-        if name and not text and _other(path):  # the other file may have it all
-            return _read_profile(files, path, name, {})
+        # An empty file may be one of a pair whose other file has it all.
+        if profiles.looks_like_profiles(text) or (name and not text and _other(path)):
+            return _read_profile(files, path, name, text)
         if name:
             raise ValueError(f"it holds no profiles, so #{name} picks nothing")
         return _File(formats.parse(text, part), secret_files=[path])
 
 
-def _read_profile(files: Files, path: str, name: str | None, named: Sections) -> _File:
-    found, problem = {path: named}, None
+def _read_profile(files: Files, path: str, name: str | None, text: str) -> _File:
+    texts, caveats = {path: text}, []
     if (other := _other(path)) and os.path.lexists(other):
+        what = f"{os.path.basename(other)} file"
         try:
-            with _blaming(other, "other file of the pair,"):
-                found[other] = profiles.parse(_text(files, other, "other file of the pair,"))
+            with _blaming(other, what):
+                profiles.parse(neighbour := _text(files, other, what, MAX_PROFILES))
+            texts[other] = neighbour
         except Failure as failure:
-            problem = failure
-    by_name = {os.path.basename(each): sections for each, sections in found.items()}
-    pair = [by_name.get(each, {}) if other else named for each in ("config", "credentials")]
-    # Keys that a file spells out do not depend on a neighbour that nobody asked for.
-    if problem and (name or not any(map(profiles.has_keys, named.values()))):
-        raise problem
-    profile = profiles.select(path, name, named, *pair)
-    caveats = [f"{x} is ignored: only the job's URL says where calls go" for x in profile.ignored]
-    file = _File(profile.settings, profile, caveats=caveats)
-    file.secret_files = [x for x in found if any(SECRET in each for each in found[x].values())]
-    return replace(file, caveats=[*caveats, problem.message.rstrip(".")]) if problem else file
+            # Keys that a file spells out do not depend on a neighbour that nobody asked for.
+            if name or not profiles.holds_secret(text):
+                raise
+            caveats.append(failure.message.rstrip("."))
+    by_name = {os.path.basename(each): texts[each] for each in texts}
+    pair = [by_name.get(each, "") if other else text for each in ("config", "credentials")]
+    profile = profiles.select(path, name, text, *pair)
+    caveats += [f"{x} is ignored: only the job's URL says where calls go" for x in profile.ignored]
+    secret_files = [each for each in texts if profiles.holds_secret(texts[each])]
+    return _File(profile.settings, profile, secret_files, caveats)
 
 
 def _other(path: str) -> str | None:
@@ -116,7 +116,7 @@ def _other(path: str) -> str | None:
     return os.path.join(folder, _OTHER[name]) if name in _OTHER else None
 
 
-def _text(files: Files, path: str, what: str, limit: int = MAX_PROFILES) -> str:
+def _text(files: Files, path: str, what: str, limit: int) -> str:
     return decode(files.read(path, what, limit)).strip()
 
 

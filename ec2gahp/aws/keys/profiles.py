@@ -25,15 +25,15 @@ _HEEDED = (
     *("credential_source", "external_id", "role_session_name", "duration_seconds", "mfa_serial"),
 )
 _REDIRECTING = ("endpoint_url", "services", "ca_bundle", "ec2_metadata_service_endpoint")
-_NO_PROFILE = re.compile(r"(sso-session|services)\s")
-_PREFIX = re.compile(r"^profile\s+")
+_ANY_PREFIX = re.compile(r"(profile|sso-session|services)\s")
+_PREFIXED = re.compile(r"""profile\s+["']?(.*?)["']?""")
 _COMMENT = re.compile(r"(^|\s)[#;].*")
 _MAX_CHAIN = 10
 
 
 @dataclass(frozen=True)
 class Profile:
-    """A profile and all that it refers to. It is unequal to itself only if any of that changes."""
+    """A profile and all that it refers to. Edits elsewhere in its files leave it equal."""
 
     name: str
     chain: Sections = field(repr=False)  # the profile, its source profile, and so on
@@ -56,7 +56,7 @@ def looks_like_profiles(text: str) -> bool:
     return not text.startswith("{") and bool(re.search(pattern, text.replace("\r", "\n")))
 
 
-@functools.lru_cache(maxsize=16)  # each call reads its key files, and these can be long
+@functools.lru_cache(maxsize=16)
 def parse(text: str) -> Sections:
     """botocore's own parser wants a path, and takes no BOM, indentation or trailing comment."""
     lines = list(_plain_lines(text))
@@ -83,37 +83,48 @@ def _plain_lines(text: str) -> Iterator[str]:
             yield line
 
 
+@functools.lru_cache(maxsize=16)
+def holds_secret(text: str) -> bool:
+    names = {name for settings in parse(text).values() for name in settings}
+    return SECRET in formats.key_values(dict.fromkeys(names, "x"))
+
+
 def has_keys(settings: Mapping[str, str]) -> bool:
     return not formats.key_values(settings).keys().isdisjoint((ACCESS, SECRET))
 
 
-def select(
-    path: str, name: str | None, named: Sections, config: Sections, credentials: Sections
-) -> Profile:
-    """`named` is the file that the job names: one of the other two, or both."""
-    mapped = build_profile_map(config)
-    own = {_PREFIX.sub("", x): each for x, each in named.items() if not _NO_PROFILE.match(x)}
-    plain = {x: each for x, each in credentials.items() if not _PREFIX.match(x)}
-    names = [x for x in {**own, **mapped["profiles"], **plain} if not _NO_PROFILE.match(x)]
+@functools.lru_cache(maxsize=64)  # each call reads its key files, and these can be long
+def select(path: str, name: str | None, named: str, config: str, credentials: str) -> Profile:
+    """From the files' texts. `named` is the one that the job names: one of the others, or both."""
+    mapped = build_profile_map(parse(config))
+    in_config, in_credentials = mapped["profiles"], _unprefixed(parse(credentials))
+    # The CLI overlooks a heading in the other file's style. We take it as a last resort.
+    own = {m[1]: each for x, each in parse(named).items() if (m := _PREFIXED.fullmatch(x))}
+    own |= _unprefixed(parse(named))
+    names = sorted({*own, *in_config, *in_credentials})
     first = following = name or _default(own, names)
     chain: dict[str, Values] = {}
-    ignored: list[str] = []
+    ignored: set[str] = set()
     while following and following not in chain:
         if following not in names:
             raise ValueError(f"it has no profile '{following}', only: {', '.join(names) or 'none'}")
         if len(chain) == _MAX_CHAIN:
             raise ValueError(f"it chains more than {_MAX_CHAIN} profiles")
-        pair = mapped["profiles"].get(following, {}), plain.get(following, {})
-        # The CLI overlooks a heading in the other file's style. We take it as a last resort.
+        pair = in_config.get(following, {}), in_credentials.get(following, {})
         pair = pair if any(pair) else (own.get(following, {}), {})
+        ignored |= {*pair[0], *pair[1]} & set(_REDIRECTING)
+        is_role = ROLE in _heeded(pair[0]) | _heeded(pair[1])
+        if not (name or chain or is_role) and has_keys(own.get(first, {})):
+            pair = {}, formats.key_values(own[first])  # as before profiles could obtain keys
         settings = chain[following] = _merged(following, *pair)
-        ignored += [x for x in _REDIRECTING if x in pair[0] | pair[1] and x not in ignored]
-        following = settings.get("source_profile", "") if ROLE in settings else ""
-    if not name and ROLE not in chain[first] and has_keys(own.get(first, {})):
-        chain = {first: formats.key_values(own[first])}  # as before profiles could obtain keys
+        following = settings.get("source_profile", "") if is_role else ""
     used = {settings.get("sso_session") for settings in chain.values()}
     sessions = {x: _heeded(each) for x, each in mapped["sso_sessions"].items() if x in used}
-    return Profile(first, chain, sessions, path, tuple(ignored))
+    return Profile(first, chain, sessions, path, tuple(sorted(ignored)))
+
+
+def _unprefixed(sections: Sections) -> dict[str, Values]:
+    return {x: each for x, each in sections.items() if not _ANY_PREFIX.match(x)}
 
 
 def _default(own: Sections, names: list[str]) -> str:
@@ -130,9 +141,12 @@ def _default(own: Sections, names: list[str]) -> str:
 def _merged(name: str, config: Values, credentials: Values) -> Values:
     """The credentials file wins, and the parts of the keys are never taken from both."""
     settings = _heeded(config) | _heeded(credentials)
-    if has_keys(credentials):
-        settings.pop(PROCESS, None)  # the CLI's order: this file's keys, a command, the other's
-    settings |= formats.key_values(credentials if has_keys(credentials) else config)
+    try:
+        if has_keys(credentials):
+            settings.pop(PROCESS, None)  # the CLI's order: this file's keys, a command, the other's
+        settings |= formats.key_values(credentials if has_keys(credentials) else config)
+    except ValueError as reason:
+        raise ValueError(f"in the profile '{name}', {reason}") from None
     sources = ("source_profile", "credential_source", WEB_IDENTITY)
     if ROLE in settings and has_keys(settings) and settings.keys().isdisjoint(sources):
         settings["source_profile"] = name  # the CLI wants this said, but nothing else can be meant

@@ -96,11 +96,11 @@ class Chain:
             return AioCredentials(keys.access_key, keys.secret_key, keys.token)
         if profiles.PROCESS in settings:
             return self._given(await self._command(settings[profiles.PROCESS]))
-        if profiles.has_keys(settings):
+        if formats.ACCESS in settings and formats.SECRET in settings:
             return self._given(formats.to_keys(settings, f"written in the profile '{name}'"))
         if profiles.LOGIN in settings:
             raise no_keys("login_session is not supported. Use SSO, a role or credential_process.")
-        raise no_keys(f"The profile '{name}' has no keys, and no way to obtain any.")
+        raise no_keys(f"The profile '{name}' has no pair of keys, and no way to obtain one.")
 
     async def _instance(self) -> Any:
         return self._given(await self.instance_keys())

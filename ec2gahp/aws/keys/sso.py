@@ -38,7 +38,7 @@ async def sign_on(
     if not credentials:
         raise no_keys(f"The profile '{name}' lacks sso_account_id and sso_role_name.")
     ended = no_keys(
-        f"Its SSO login is missing or has expired. Run 'aws sso login --profile {name}'.",
+        f"Its SSO login is missing, damaged or expired. Run 'aws sso login --profile {name}'.",
         Cause.LOGIN_EXPIRED,
     )
     path, login = await runtime.offload(_read_login, files, profile.path, key)

@@ -221,7 +221,7 @@ def test_what_is_passed_over_is_said(tmp_path):
 @pytest.mark.parametrize(
     ("access", "secret", "files", "cause"),
     [
-        ("config#typo", None, {}, "no profile 'typo', only: default, .*batch"),
+        ("config#typo", None, {}, "no profile 'typo', only: a#b, batch, both"),
         ("config#batch", "config#both", {}, "Name the same profile in both"),
         ("bare", "config#batch", {"bare": "ID"}, "Name the same profile in both"),
         ("bare#a", None, {"bare": "ID"}, "holds no profiles"),

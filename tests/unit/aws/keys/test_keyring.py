@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import os
 import time
@@ -14,7 +15,7 @@ from aiohttp.test_utils import TestServer
 from ec2gahp.aws.calls import Call
 from ec2gahp.aws.keys import process
 from ec2gahp.aws.keys.keyring import Keyring
-from ec2gahp.aws.transport import SdkTransport
+from ec2gahp.aws.transport import SdkTransport, clients
 from ec2gahp.failures import Cause, Failure, Kind
 from ec2gahp.files import Files
 from ec2gahp.model import Account, Reply
@@ -38,6 +39,14 @@ from tests.profiles import (
 
 WEB = f"role_arn = {ROLE}\nweb_identity_token_file = token\n"
 SIGNED_ON = "arn:aws:sts::123456789012:assumed-role/AWSReservedSSO_Batch/"
+
+
+ONE_LOADER = functools.cache(clients.LeanLoader)
+
+
+@pytest.fixture(autouse=True)
+def models_are_loaded_once(monkeypatch):
+    monkeypatch.setattr(clients, "LeanLoader", ONE_LOADER)
 
 
 @pytest.fixture
@@ -171,7 +180,7 @@ async def test_a_login_that_has_ended(identity, box, aws, ending):
         (
             f"role_arn = {ROLE}\nsource_profile = x\n[profile x]\nregion = r\n",
             Cause.BAD_PROFILE,
-            "'x' has no keys",
+            "'x' has no pair of keys",
         ),
         (WEB, None, "token': No such file"),
         (SSO_ROLE, Cause.BAD_PROFILE, "sso_start_url"),
