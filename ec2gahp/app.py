@@ -24,6 +24,7 @@ from ec2gahp.clients.grid_manager.job_queue import JobQueue
 from ec2gahp.clients.grid_manager.schedd import CondorSchedd
 from ec2gahp.clients.plain import Policy
 from ec2gahp.files import Files
+from ec2gahp.health_file import HealthFile
 from ec2gahp.ledger.ledger import Ledger
 from ec2gahp.ledger.store import SqliteStore, Store
 from ec2gahp.lifecycle.context import Services
@@ -113,6 +114,7 @@ async def _serve(flags: Mapping[str, str], output: int) -> NoReturn:
     sink = Log(_log_path(flags), logging.DEBUG if _wants_detail(flags) else logging.INFO)
     tap = Tap(stdio.write)
     starting = asyncio.create_task(_start(_peer(flags), sink, tap))
+    health = asyncio.create_task(_keep_health(starting, _peer(flags)))
     explains = os.isatty(0) and _log_path(flags) is not None  # else the log does, on stderr
     server = Server(starting, tap.write, _explain if explains else None)
 
@@ -129,11 +131,21 @@ async def _serve(flags: Mapping[str, str], output: int) -> NoReturn:
             await (await starting).services.ledger.flush()
     stdio.finish(_EXIT_STEP_SECONDS)
     if starting.done():
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(starting.result().services.schedd.close(), _LAST_ROUND_SECONDS)
+        await _close(starting.result().services, await health)
     tap.close(_EXIT_STEP_SECONDS)
     sink.close(_EXIT_STEP_SECONDS)
     os._exit(0)  # what matters is on disk, and a stuck thread must not keep us
+
+
+async def _keep_health(starting: "asyncio.Task[Policy]", peer: Peer) -> HealthFile:
+    """In a task of its own, so that a recording does not take it for a request's work."""
+    return HealthFile((await starting).services, peer, Runtime())
+
+
+async def _close(services: Services, health: HealthFile) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_LAST_ROUND_SECONDS):
+            await asyncio.gather(health.close(), services.schedd.close())
 
 
 async def _start(peer: Peer, sink: Log, tap: Tap) -> Policy:

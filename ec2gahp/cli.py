@@ -12,6 +12,7 @@ from ec2gahp.wire.banner import BANNER
 # name: module, help, the extra that it needs
 SUBCOMMANDS = {
     "console": ("tools.console", "talk to a server by hand", None),
+    "status": ("tools.status", "show what runs for whom, and why a job waits", None),
     "doctor": ("tools.doctor", "check keys, network, permissions and settings", None),
     "audit": ("tools.audit", "find instances whose job has gone", None),
     "replay": ("tools.replay", "run recorded transcripts as tests", None),

@@ -4,6 +4,7 @@ The tools match the schedd's version, which Python's bindings need not.
 """
 
 import os
+import pwd
 import re
 from collections.abc import Mapping
 
@@ -58,6 +59,14 @@ def run(
         message = f"{tool} exited with {done.returncode}, and said: {said}"
         raise ToolError(message, done.stderr + done.stdout)
     return done.stdout
+
+
+def user_name() -> str:
+    """The `Owner` of this user's jobs."""
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:
+        return str(os.geteuid())
 
 
 def literal(value: Value) -> str:

@@ -107,7 +107,7 @@ def _renderer(settings: Settings) -> Any:
     if settings.log_json:
         return structlog.processors.JSONRenderer()
     return structlog.processors.LogfmtRenderer(
-        key_order=["time", "pid", "level", "event", "id", "command"],
+        key_order=["time", "pid", "level", "event", "id", "command", "token"],
         drop_missing=True,
         bool_as_flag=False,
     )

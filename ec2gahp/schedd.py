@@ -16,7 +16,10 @@ class Topic(enum.Enum):
     VOLUME = "volume"
     ADDRESS = "address"
     TAGS = "tags"
-    OUTAGE = "outage"  # of the whole account
+    # Of the whole account:
+    OUTAGE = "outage"
+    LISTING = "listing"
+    SPOT_LISTING = "spot listing"
 
 
 @dataclass(frozen=True)
@@ -37,8 +40,8 @@ class Job:
 class Schedd:
     """This one does nothing: only the grid manager's requests come from jobs.
 
-    Jobs go by their tokens. All but `job` return at once and decide nothing, so a transcript
-    need not have them.
+    A job goes by its token, or by the name of its instance or key pair. All methods but `job`
+    return at once and decide nothing, so a transcript need not have them.
     """
 
     def serve(self, account: Account) -> None:
@@ -50,7 +53,7 @@ class Schedd:
     def clear_problem(self, about: str | Account, topic: Topic) -> None:
         pass
 
-    def hold(self, token: str, reason: Problem | str) -> None:
+    def hold(self, about: str, reason: Problem | str) -> None:
         """Hold the job, which ends its instance. Tried until the schedd answers."""
 
     async def job(self, token: str) -> Job | None:

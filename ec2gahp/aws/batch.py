@@ -30,6 +30,9 @@ class Batch(Generic[M, T]):
             if not self._outcomes[name].done():
                 self._outcomes[name].set_result(outcome)
 
+    def waiting(self) -> list[M]:
+        return [member for name, member in self.members.items() if not self._outcomes[name].done()]
+
     def outcome(self, name: str) -> T | Exception:
         return self._outcomes[name].result()
 

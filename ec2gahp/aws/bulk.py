@@ -43,7 +43,12 @@ class _Search:
         self._batch = batch
         self._send = send
         # Nobody repeats a tag, so one member's near deadline must not fail the others.
-        self._caller = max(batch.members.values(), key=lambda caller: caller.budget.deadline)
+        latest = max(batch.members.values(), key=lambda caller: caller.budget.deadline)
+        self._caller = latest.with_limits(on_retry=self._tell_members)
+
+    def _tell_members(self, failure: Failure, pause: float) -> None:
+        for caller in self._batch.waiting():
+            caller.budget.on_retry(failure, pause)
 
     async def run(self) -> None:
         ids, refusal = await self._serve(list(self._batch.members))

@@ -77,6 +77,7 @@ NO_GROUP = _names("InvalidGroup.NotFound InvalidSecurityGroupID.NotFound Securit
 NO_IMAGE = _names("InvalidAMIID.Malformed InvalidAMIID.NotFound InvalidAMIID.Unavailable")
 DUPLICATE_KEY_PAIR = _names("InvalidKeyPair.Duplicate KeyPairExists")
 DUPLICATE_STACK = _names("AlreadyExistsException TokenAlreadyExistsException")
+NEEDS_ALLOCATION = _names("InvalidParameterCombination MissingParameter")  # for a bare address
 STALE_PAGE = _names("InvalidNextToken InvalidPaginationToken NextTokenExpired")
 NOT_OFFERED = _names("Unsupported VolumeTypeNotAvailableInZone")
 # With these, a CDN or an object store answers calls that never reached EC2.

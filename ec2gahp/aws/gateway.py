@@ -14,6 +14,7 @@ from ec2gahp.aws.calls import Call, ForeignReply, Transport
 from ec2gahp.aws.pacing import Lane, Spacer
 from ec2gahp.aws.retry import NOTHING, Awaits, Retries, RetryBudget
 from ec2gahp.failures import Cause, Failure, Kind
+from ec2gahp.health import Health
 from ec2gahp.model import Account
 from ec2gahp.runtime import Runtime
 from ec2gahp.settings import Settings
@@ -46,6 +47,7 @@ class Gateway:
         confirmations: int = CONFIRMATIONS,
     ) -> None:
         self.statistics = Statistics()
+        self.health = Health(runtime.now)
         self.runtime = runtime
         self._transport = transport
         self._settings = settings
@@ -126,7 +128,7 @@ class Caller:
         repeatable: bool = True,
     ) -> T:
         """Retry several calls as one, such as a look and a launch."""
-        retries = Retries(self.budget, self._gateway.runtime.random, awaits, repeatable)
+        retries = self._new_retries(awaits, repeatable)
         once = Once(self, retries)
         try:
             return await retries.run(lambda: work(once))
@@ -135,7 +137,15 @@ class Caller:
 
     async def wait_out(self, work: Callable[[], Awaitable[T]], awaits: Awaits) -> T:
         """For a member of a batch: the batch retries faults, and the member waits for "not yet"."""
-        return await Retries(self.budget, self._gateway.runtime.random, awaits).wait_out(work)
+        return await self._new_retries(awaits).wait_out(work)
+
+    def _new_retries(self, awaits: Awaits, repeatable: bool = True) -> Retries:
+        def on_retry(failure: Failure, pause: float) -> None:
+            self._gateway.health.note_retry(self.account, failure)
+            self.budget.on_retry(failure, pause)
+
+        budget = replace(self.budget, on_retry=on_retry)
+        return Retries(budget, self._gateway.runtime.random, awaits, repeatable)
 
 
 class Once(Caller):
@@ -175,7 +185,8 @@ class Once(Caller):
     async def _attempt(self, call: Call[T]) -> T:
         began = _now()
         try:
-            return await self._in_time(call)
+            with self._gateway.health.calling(self.account, call.operation):
+                return await self._in_time(call)
         except Failure as failure:
             self.in_doubt |= failure.in_doubt and call.changes_things
             self._fault = None if failure.kind is Kind.THROTTLED else failure

@@ -44,9 +44,10 @@ async def pages(
     operation: str,
     read: Callable[[Element], Iterator[Row]],
     params: Mapping[str, str] | None = None,
+    whole: bool = False,
 ) -> list[Row]:
-    """Every page's rows, or a Failure: never a part of them."""
-    pager = _Pager(operation, read, params or {})
+    """Every page's rows, or a Failure: never a part of them. Only `whole` rows have devices."""
+    pager = _Pager(operation, read, params or {}, whole)
     if not await caller.retry(pager.go_on):
         limits = f"{MAX_PAGES:,} pages, {MAX_ROWS:,} rows or {MAX_MARKUP:,} XML tags in a page"
         message = f"{operation} gave over {limits}, our limit."
@@ -58,11 +59,16 @@ class _Pager(Generic[Row]):
     """Keeps its place from one try to the next, unless the pages cannot be trusted."""
 
     def __init__(
-        self, operation: str, read: Callable[[Element], Iterator[Row]], params: Mapping[str, str]
+        self,
+        operation: str,
+        read: Callable[[Element], Iterator[Row]],
+        params: Mapping[str, str],
+        whole: bool,
     ) -> None:
         self.rows: list[Row] = []
         self._operation = operation
         self._read = read
+        self._whole = whole
         self._params = {**params, "MaxResults": str(PAGE_SIZE)}
         self._tokens: dict[str, None] = {}  # the last one leads to the next page
         self._furthest = 0
@@ -92,7 +98,7 @@ class _Pager(Generic[Row]):
                 if page.next_token:
                     self._tokens[page.next_token] = None
                     coming = self._fetch(once)
-                self.rows += await once.offload(parse, page, self._read)
+                self.rows += await once.offload(parse, page, self._read, self._whole)
                 if not page.next_token:
                     return len(self.rows) <= MAX_ROWS
                 if len(self._tokens) > self._furthest:

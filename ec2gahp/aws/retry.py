@@ -19,6 +19,7 @@ _MOST_OVERSIZED = 3  # replies: one may be a stray page, but each costs time and
 T = TypeVar("T")
 Awaits = Mapping[Cause, float]  # refusals that mean "not yet", each with the seconds to wait
 NOTHING: Awaits = {}
+OnRetry = Callable[[Failure, float], None]  # with the pause that follows
 log = structlog.get_logger()
 
 
@@ -32,6 +33,7 @@ class RetryBudget:
     fault_seconds: float = inf  # waiting for a turn is no fault
     foreign_seconds: float = 120.0  # after which a 4xx that is not the service's own is fatal
     waits_for_capacity: bool = False
+    on_retry: OnRetry = lambda failure, pause: None  # only to tell somebody
 
     @property
     def remaining(self) -> float:
@@ -138,8 +140,10 @@ class Retries:
         assert self._last
         if self._last.kind is Kind.TRANSIENT:
             self.spend(state.upcoming_sleep)
+        self._budget.on_retry(self._last, state.upcoming_sleep)
         log.info(
             "retry",
+            code=self._last.aws_code or self._last.code,
             attempt=state.attempt_number,
             kind=self._last.kind.value,
             pause=round(state.upcoming_sleep, 2),

@@ -44,20 +44,20 @@ def glance(reply: Reply, operation: str) -> Page:
     return Page(reply.body, token or None)
 
 
-def parse(page: Page, read: Callable[[Element], Iterator[Row]]) -> list[Row]:
+def parse(page: Page, read: Callable[[Element], Iterator[Row]], whole: bool = False) -> list[Row]:
     with _ONE_TREE:
-        return _read_page(page, read)
+        return _read_page(page, read, whole)
 
 
-def _read_page(page: Page, read: Callable[[Element], Iterator[Row]]) -> list[Row]:
-    root = parse_xml(_without_bulk(page.body))
+def _read_page(page: Page, read: Callable[[Element], Iterator[Row]], whole: bool) -> list[Row]:
+    root = parse_xml(page.body if whole else _without_bulk(page.body))
     if _word(text(root, "nextToken")) != (page.next_token or ""):
         raise ForeignReply("its next page cannot be told")
     return list(read(root))
 
 
 def _without_bulk(body: bytes) -> bytes:
-    """Cuts out parts that we never read, which halves the time and memory of parsing."""
+    """Cuts out parts that listings never read, which halves the time and memory of parsing."""
     if b"!" in body and b"<!" in body:  # in CDATA or a comment, what looks like a tag is none
         return body
     for name in _BULK:

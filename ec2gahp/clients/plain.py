@@ -1,16 +1,29 @@
 """A person or a script, who hears the plain outcome. The other policies start from this one."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import NamedTuple
 
+from ec2gahp.aws.gateway import Caller
 from ec2gahp.aws.retry import Awaits
 from ec2gahp.failures import Cause, Failure
 from ec2gahp.lifecycle import listings, stops
 from ec2gahp.lifecycle.context import Context, Launcher, Services
 from ec2gahp.lifecycle.merge import Merged
 from ec2gahp.model import CONSISTENCY_WINDOW, Instance, Peer, SpotRequest
+from ec2gahp.schedd import Topic
 from ec2gahp.settings import Settings
 
 _UNKNOWN_RESOURCE_SECONDS = 5.0
+
+
+class Attachment(NamedTuple):
+    """Tags, an address or a volume."""
+
+    topic: Topic
+    target: str  # the id that EC2 has for it now
+    make: Callable[[Caller, Awaits], Awaitable[None]]
+    is_made: Callable[[Caller], Awaitable[bool]] | None = None  # for what a job cannot do without
 
 
 class Policy:
@@ -39,6 +52,15 @@ class Policy:
     ) -> Failure | None:
         """The failure as the client should hear it; None for a bare `id 1`."""
         return failure
+
+    def watching(
+        self, command: str, context: Context, name: str | None
+    ) -> contextlib.AbstractContextManager[Context]:
+        """Around a request's work, for a client that keeps failures to itself."""
+        return contextlib.nullcontext(context)
+
+    async def attach(self, context: Context, resource: str, attachment: Attachment) -> None:
+        await attachment.make(context.caller, self.not_ready_yet(context, attachment.target))
 
     def not_ready_yet(self, context: Context, resource: str) -> Awaits:
         """What a call about a new resource waits out. A mistyped id has to fail soon."""

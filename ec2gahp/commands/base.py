@@ -38,5 +38,9 @@ class Command:
         """The token of the job that this is for, where it can be told."""
         return None
 
+    def job_name(self, context: Context) -> str | None:
+        """Any name by which that job's ad knows this request."""
+        return self.job_token(context)
+
     async def run(self, context: Context) -> Result:
         raise NotImplementedError

@@ -72,8 +72,9 @@ async def _run(command: Command, context: Context) -> tuple[bytes, Failure | Non
     structlog.contextvars.bind_contextvars(token=token)
     try:
         endpoints.parse(command.url)  # before the ledger can hear of it
-        async with asyncio.timeout(context.caller.budget.remaining * _BACKSTOP):
-            result = await command.run(context)
+        with context.policy.watching(command.NAME, context, command.job_name(context)) as watched:
+            async with asyncio.timeout(context.caller.budget.remaining * _BACKSTOP):
+                result = await command.run(context.using(watched.caller))
     except Exception as error:
         failure = _as_failure(error)
         await _after_listing(context)

@@ -16,6 +16,9 @@ class CreateKeyPair(Command):
     name: str = wire("the key pair's name")
     file: str = wire("where the private key goes, with mode 0600; `/dev/null` drops it")
 
+    def job_name(self, context: Context) -> str | None:
+        return self.name
+
     async def run(self, context: Context) -> Result:
         await key_pairs.create(context, self.name, self.file)
         return []

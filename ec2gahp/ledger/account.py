@@ -86,7 +86,12 @@ class WritableRecords(Records):
 
     def put(self, record: R) -> R:
         if record is not self.by_name.get(record.name):
-            self.learn(record := replace(record, changed=self._now()))
+            times: dict[str, Any] = {"changed": self._now()}
+            if isinstance(record, Launch) and record.instance:
+                before = self._get(record.name, Launch)
+                is_known = before and before.instance == record.instance
+                times["launched"] = before.launched if before and is_known else self._now()
+            self.learn(record := replace(record, **times))
             self._changed((self.account, record.name))
         return record
 

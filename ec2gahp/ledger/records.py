@@ -65,6 +65,7 @@ class Launch(Record):
     owner: str | None = None
     request: str | None = None
     instance: str | None = None
+    launched: float = 0  # when we first heard of the instance
     ec2_state: str = "pending"  # the instance's, as last known
     # How to ask again, kept until it has run or been fulfilled. The user data itself is not.
     params: Mapping[str, str] | None = None

@@ -21,7 +21,7 @@ from ec2gahp.failures import describe
 from ec2gahp.files import is_private, open_private, private_folder
 from ec2gahp.ledger import formats
 from ec2gahp.ledger.formats import VERSION, Facts
-from ec2gahp.ledger.records import Record, better
+from ec2gahp.ledger.records import Launch, Record, better
 from ec2gahp.model import Account
 from ec2gahp.runtime import Runtime
 
@@ -248,6 +248,8 @@ def _on_our_clock(record: Record, facts: Facts, runtime: Runtime) -> Record:
     if boot_id and boot_id == runtime.boot.id:
         shift = runtime.boot.at - booted_at
         record = replace(record, began=record.began + shift)
+        if isinstance(record, Launch) and record.launched:
+            record = replace(record, launched=record.launched + shift)
     else:  # only the time since the boot has surely passed
         shift = min(max(record.changed, runtime.boot.at), runtime.now()) - record.changed
     return replace(

@@ -11,9 +11,11 @@ from ec2gahp.aws.gateway import Caller
 from ec2gahp.aws.replies import cancelled, terminated
 from ec2gahp.aws.retry import Awaits
 from ec2gahp.failures import Cause, Failure, Kind
+from ec2gahp.health import cause_of
 from ec2gahp.ledger.records import Stop, stop_name
 from ec2gahp.ledger.states import Event
 from ec2gahp.lifecycle.context import Context
+from ec2gahp.lifecycle.problems import watch_stop
 from ec2gahp.model import CONSISTENCY_WINDOW, GOING
 
 _AFTER_REFUSAL, _AFTER_FAULTS = 60.0, 1.0  # pauses between the rounds of a pending stop
@@ -33,14 +35,17 @@ async def end(context: Context, resource: str, spot: bool) -> Failure | None:
     record = _record(context, resource, spot)
     awaits = not_found_yet(context, resource, record.began if record.is_open else context.now())
     send = functools.partial(_send, spot)
+    watch = watch_stop(context, resource)
     try:
         state = await context.state.bulk.submit(
-            context.caller, ("stop", spot), resource, send, awaits
+            watch.context.caller, ("stop", spot), resource, send, awaits
         )
     except Failure as failure:
         if is_gone(failure):
+            watch.clear()
             _note_end(context, record, None)
         return failure
+    watch.clear()
     _note_end(context, record, state)
     if spot:
         await context.services.ledger.sync()  # the next request's generation depends on it
@@ -122,16 +127,20 @@ def _record(context: Context, resource: str, spot: bool) -> Stop:
 
 async def _keep_trying(context: Context, resource: str, attempt: Attempt | None) -> None:
     records = context.records
-    structlog.contextvars.bind_contextvars(stop=resource)
+    structlog.contextvars.bind_contextvars(stop=resource, token=context.token_of(resource))
+    watch = watch_stop(context, resource)
     log.info("stop pending")
     while (record := records.stop(resource)) and record.is_open:
         failure = await (attempt or end(context.renewed(), resource, record.spot))
         attempt = None
         if failure and (record := records.stop(resource)) and record.is_open:
-            log.warning("stop still pending", cause=failure.message)
+            log.warning("stop still pending", code=cause_of(failure), cause=failure.message)
             records.note(record, Event.UNANSWERED if failure.transient else Event.REFUSED)
-            await asyncio.sleep(_AFTER_FAULTS if failure.transient else _AFTER_REFUSAL)
+            pause = _AFTER_FAULTS if failure.transient else _AFTER_REFUSAL
+            watch.failed(failure, pause)
+            await asyncio.sleep(pause)
             await prepare(context)  # another process may have done it
+    watch.clear()
     log.info("stop done")
 
 

@@ -4,6 +4,7 @@ import enum
 import os
 import shutil
 import sys
+import textwrap
 from collections.abc import Sequence
 from itertools import chain
 
@@ -33,6 +34,19 @@ def paint(text: str, style: Style = Style.PLAIN) -> str:
     if not text.isprintable():
         text = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
     return f"\x1b[{style.value}m{text}\x1b[0m" if style.value and has_colour() else text
+
+
+def paragraph(text: str, style: Style = Style.PLAIN, indent: int = 0) -> list[str]:
+    """Painted lines that fit the terminal. Ids and paths stay whole, to be copied."""
+    lines = textwrap.wrap(
+        paint(text),
+        line_width(),
+        initial_indent=" " * indent,
+        subsequent_indent=" " * (indent or len(_GAP)),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return [paint(line, style) for line in lines]
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[str | None]]) -> list[str]:

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import resource
+import shutil
 import subprocess
 import time
 
@@ -215,8 +216,9 @@ async def test_a_replay_needs_and_touches_nothing(
         await gahp.ok("EC2_VM_START", **keys, image=IMAGE, token="job", data_file="data")
         await gahp.ask("EC2_VM_CREATE_KEYPAIR", name="key", file=str(tmp_path / "key.pem"))
         await gahp.client.close()
-    for path in (*key_files, tmp_path / "data", tmp_path / "key.pem", *tmp_path.glob("state/*/*")):
+    for path in (*key_files, tmp_path / "data", tmp_path / "key.pem"):
         path.unlink()
+    shutil.rmtree(tmp_path / "state")
     monkeypatch.chdir(recordings.folder)
     monkeypatch.setenv("_CONDOR_EC2_GAHP_RECORD_DIR", str(recordings.folder))
     before = sorted(tmp_path.rglob("*")), len(box.calls)

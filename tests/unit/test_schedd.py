@@ -2,51 +2,14 @@
 
 import asyncio
 
-from ec2gahp import condor
-from ec2gahp.clients.grid_manager.job_queue import HELD, IDLE, REMOVED, RUNNING, QueuedJob
+from ec2gahp.clients.grid_manager.job_queue import HELD, REMOVED, RUNNING
 from ec2gahp.clients.grid_manager.schedd import CondorSchedd
-from ec2gahp.model import Account
 from ec2gahp.runtime import VirtualLoop, VirtualRuntime
 from ec2gahp.schedd import Job, Problem, Topic
+from tests.unit.job_queue import ACCOUNT, Queue
 
-ACCOUNT, OTHER = Account("https://a/", "/a", "/s"), Account("https://b/", "/a", "/s")
+OTHER = ACCOUNT._replace(url="https://other.test/")
 SOLD_OUT, DOWN = Problem("Sold out.", "Try later."), Problem("EC2 is down.")
-
-
-class Queue:
-    def __init__(self):
-        self.jobs, self.calls, self.answers = {}, [], True
-
-    def add(self, id, status=IDLE, token=None, account=ACCOUNT, **facts):
-        blank = dict.fromkeys(QueuedJob._fields)
-        self.jobs[id] = QueuedJob(**blank)._replace(
-            id=id, status=status, account=account, token=token, **facts
-        )
-
-    def change(self, id, **facts):
-        self.jobs[id] = self.jobs[id]._replace(**facts)
-
-    def problems(self):
-        return {id: job.problem for id, job in self.jobs.items() if job.problem}
-
-    def _call(self, name):
-        self.calls.append(name)
-        if not self.answers:
-            raise condor.ToolError("no answer")
-
-    def read(self, tokens=()):
-        self._call("read")
-        return [job for job in self.jobs.values() if not tokens or job.token in tokens]
-
-    def show(self, ids, problem, topic):
-        self._call("show")
-        for id in ids:
-            self.change(id, problem=problem, topic=topic)
-
-    def hold(self, ids, reason):
-        self._call("hold")
-        for id in ids:
-            self.change(id, status=HELD, hold_reason=reason)
 
 
 def virtual(test):
@@ -103,15 +66,14 @@ async def test_an_outage_reaches_jobs_without_a_token_and_later_ones(queue, sche
 @virtual
 async def test_a_new_server_keeps_only_the_problems_that_it_cannot_meet_again(queue, schedd):
     queue.add("1.0", token="a", problem="Sold out.", topic="launch")
-    queue.add("1.1", RUNNING, "b", problem="No tags.", topic="tags")
+    queue.add("1.1", RUNNING, "b", instance="i-b", problem="No tags.", topic="tags")
     queue.add("1.2", HELD, "c", problem="Still runs.", topic="refused stop")
     queue.add("1.3", token="d", account=OTHER, problem="Not ours.", topic="launch")
     schedd.serve(ACCOUNT)
     await asyncio.sleep(5)
-    assert queue.problems().keys() == {"1.1", "1.2", "1.3"}
+    assert queue.problems().keys() == {"1.2", "1.3"}
 
     queue.add("1.4", token="e", problem="Another server's.", topic="launch")
-    queue.change("1.1", token="new")
     queue.change("1.2", status=RUNNING)
     await asyncio.sleep(40)
     assert queue.problems().keys() == {"1.3", "1.4"}

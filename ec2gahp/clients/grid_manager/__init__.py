@@ -1,14 +1,16 @@
 """HTCondor's grid manager. docs/grid-manager.md has the reactions that these answers allow for."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from math import inf
 
 from ec2gahp.aws.gateway import CONFIRMATIONS
-from ec2gahp.clients.grid_manager import early_answers, rows
+from ec2gahp.clients.grid_manager import early_answers, problems, rows
+from ec2gahp.clients.grid_manager.attaching import Attaching
 from ec2gahp.clients.grid_manager.endings import Endings
 from ec2gahp.clients.grid_manager.withholding import Withholding
-from ec2gahp.clients.plain import Policy
+from ec2gahp.clients.plain import Attachment, Policy
 from ec2gahp.failures import Failure
 from ec2gahp.lifecycle import replacements, stops
 from ec2gahp.lifecycle.context import Context, Launcher, Services
@@ -34,6 +36,7 @@ class GridManagerPolicy(Policy):
         super().__init__(services)
         self._withholding: dict[Account, Withholding] = defaultdict(Withholding)
         self._endings: dict[Account, Endings] = defaultdict(Endings)
+        self._attaching = Attaching()
 
     @staticmethod
     def launcher(settings: Settings) -> Launcher:
@@ -66,6 +69,17 @@ class GridManagerPolicy(Policy):
             will_repeat.add(token)
         return failure.replace(code=code)
 
+    def watching(
+        self, command: str, context: Context, name: str | None
+    ) -> contextlib.AbstractContextManager[Context]:
+        return problems.watching(command, context, name)
+
+    async def attach(self, context: Context, resource: str, attachment: Attachment) -> None:
+        if self.services.settings.as_release_1:
+            await super().attach(context, resource, attachment)
+        else:
+            await self._attaching.attach(context, resource, attachment)
+
     def _is_real(self, context: Context, resource: str) -> bool:
         return True
 
@@ -80,7 +94,9 @@ class GridManagerPolicy(Policy):
     async def stop(self, context: Context, resource: str, spot: bool) -> None:
         record = context.records.replacement(resource)
         if not record or await replacements.withdraw(context, record):
-            await early_answers.stop(context, self.current_id(context, resource), spot)
+            current = self.current_id(context, resource)
+            with problems.stopping(context, current):
+                await early_answers.stop(context, current, spot)
 
     async def instances(self, context: Context, merged: Merged[Instance]) -> Iterable[Instance]:
         account = context.records.account

@@ -2,7 +2,6 @@
 
 import json
 import os
-import pwd
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +15,8 @@ _SECONDS = 30
 _MOST_IDS = 5000  # on one command line
 _ATTRIBUTES = (
     *("ClusterId", "ProcId", "JobStatus", "GridJobId", "GridResource", "HoldReason"),
-    *("EC2AccessKeyId", "EC2SecretAccessKey", PROBLEM, TOPIC),
+    *("EC2AccessKeyId", "EC2SecretAccessKey", "EC2KeyPair", "EC2InstanceType", PROBLEM, TOPIC),
+    *("GridJobStatus", "EnteredCurrentStatus", "RoutedFromJobId"),
 )
 
 
@@ -26,10 +26,21 @@ class QueuedJob(NamedTuple):
     account: Account
     token: str | None  # it gets one just before its first launch, and loses it with its instance
     instance: str | None
+    key: str | None
+    type: str | None
+    instance_state: str | None
+    since: float  # when it got its status
+    routed_from: str | None
     problem: str | None
     topic: str | None
     hold_reason: str | None
     user_data: str | None
+
+    @property
+    def names(self) -> list[str]:
+        """Those by which requests know it. A key pair's counts only while it waits for one."""
+        names = self.token, self.instance or (self.token and self.key)
+        return [name for name in names if name]
 
     @property
     def is_active(self) -> bool:
@@ -44,7 +55,7 @@ class JobQueue:
 
     def read(self, tokens: Collection[str] = ()) -> list[QueuedJob]:
         """All; or those with one of these tokens, and then with their user data."""
-        constraint = f"JobUniverse == 9 && Owner =?= {condor.quote(_user())}"
+        constraint = f"JobUniverse == 9 && Owner =?= {condor.quote(condor.user_name())}"
         attributes = ",".join(_ATTRIBUTES)
         if tokens:
             wanted = condor.quote(" ".join(tokens))
@@ -72,13 +83,6 @@ class JobQueue:
         return condor.run(*command, seconds=_SECONDS, environ=self._environ, strict=strict)
 
 
-def _user() -> str:
-    try:
-        return pwd.getpwuid(os.geteuid()).pw_name
-    except KeyError:
-        raise condor.ToolError(f"user {os.geteuid()} has no name") from None
-
-
 def _ec2_job(ad: Mapping[str, Any]) -> Iterator[QueuedJob]:
     values = {name.lower(): value for name, value in ad.items()}  # ClassAds ignore case
 
@@ -97,6 +101,11 @@ def _ec2_job(ad: Mapping[str, Any]) -> Iterator[QueuedJob]:
             account=Account(word("GridResource", 1), *keys),
             token=word("GridJobId", 2) or None,  # it is `ec2 URL TOKEN [INSTANCE]`
             instance=word("GridJobId", 3) or None,
+            key=text("EC2KeyPair") or None,
+            type=text("EC2InstanceType") or None,
+            instance_state=text("GridJobStatus") or None,
+            since=float(values.get("enteredcurrentstatus") or 0),
+            routed_from=text("RoutedFromJobId") or None,
             problem=text(PROBLEM) or None,
             topic=text(TOPIC) or None,
             hold_reason=text("HoldReason") or None,

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import contextvars
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
@@ -25,8 +26,7 @@ REVISIT_SECONDS = 30.0  # while there are problems: jobs come, go and are held w
 _LONGEST_PAUSE = 60.0
 _MOST_TEXTS = 5  # for one summary in a round; beyond that, its jobs get no detail
 _MOST_TOKENS = 500  # in one question
-# Nobody repeats these calls, so after a restart only the job's ad knows of their failure.
-_LASTING = {topic.value: topic for topic in (Topic.REFUSED_STOP, Topic.TAGS)}
+_TOPICS = tuple(Topic)
 
 T = TypeVar("T")
 _Key = tuple[str | Account, Topic]
@@ -66,8 +66,8 @@ class CondorSchedd(Schedd):
         if self._problems.pop((about, topic), None):
             self._wake()
 
-    def hold(self, token: str, reason: Problem | str) -> None:
-        self._holds.setdefault(token, Problem(reason) if isinstance(reason, str) else reason)
+    def hold(self, about: str, reason: Problem | str) -> None:
+        self._holds.setdefault(about, Problem(reason) if isinstance(reason, str) else reason)
         self._wake()
 
     async def job(self, token: str) -> Job | None:
@@ -80,9 +80,13 @@ class CondorSchedd(Schedd):
         return Job(job.is_active, job.user_data) if (job := jobs.get(token)) else Job(False)
 
     async def close(self) -> None:
-        if self._holds or self._marked:
+        if self._has_work:
             with contextlib.suppress(condor.ToolError):
                 await self._round()
+
+    @property
+    def _has_work(self) -> bool:
+        return bool(self._problems or self._holds or self._marked)
 
     async def _ask(self, tokens: list[str]) -> Mapping[str, QueuedJob] | None:
         async with self._asking:
@@ -103,16 +107,16 @@ class CondorSchedd(Schedd):
     async def _keep_up(self) -> None:
         pause = GATHER_SECONDS
         while True:
-            has_work = self._problems or self._marked
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._changed.wait(), REVISIT_SECONDS if has_work else None)
+                async with asyncio.timeout(REVISIT_SECONDS if self._has_work else None):
+                    await self._changed.wait()
             await asyncio.sleep(pause)
             self._changed.clear()
             try:
                 await self._round()
                 pause = GATHER_SECONDS
             except condor.ToolError as error:
-                if pause == GATHER_SECONDS and (self._problems or self._holds or self._marked):
+                if pause == GATHER_SECONDS and self._has_work:
                     log.warning("cannot update the job queue; will try again", cause=str(error))
                 pause = min(2 * pause, _LONGEST_PAUSE)
                 self._changed.set()
@@ -129,8 +133,8 @@ class CondorSchedd(Schedd):
             failures = await self._run(self._holding(holds, jobs) + self._showing(jobs))
             if failures:
                 raise failures[0]
-            for token in holds:
-                del self._holds[token]
+            for name in holds:
+                del self._holds[name]
             self._marked = {job.id for job in jobs if job.id in self._marked and self._wanted(job)}
 
     async def _run(self, calls: list[Callable[[], None]]) -> list[condor.ToolError]:
@@ -147,31 +151,32 @@ class CondorSchedd(Schedd):
         for job in jobs:
             if job.problem:
                 self._marked.add(job.id)
-                if job.token and (topic := _LASTING.get(job.topic or "")):
-                    self._problems.setdefault((job.token, topic), Problem(job.problem))
+                # A new grid manager repeats every request but this one, so only the ad knows.
+                if job.token and job.topic == Topic.REFUSED_STOP.value:
+                    key = job.token, Topic.REFUSED_STOP
+                    self._problems.setdefault(key, Problem(job.problem))
 
     def _forget_outdated(self, problems: Mapping[_Key, Problem], jobs: list[QueuedJob]) -> None:
-        by_token = {job.token: job for job in jobs}
+        by_name = {name: job for job in jobs for name in job.names}
         for (about, topic), problem in problems.items():
             if isinstance(about, str) and self._problems.get((about, topic)) is problem:
-                job = by_token.get(about)
+                job = by_name.get(about)
                 # A release calls a refused stop off.
                 if job is None or (topic is Topic.REFUSED_STOP and job.is_active):
                     del self._problems[about, topic]
 
     def _wanted(self, job: QueuedJob) -> tuple[Topic, Problem] | None:
-        for topic in Topic:
-            problem = self._problems.get((job.token or "", topic))
-            problem = problem or self._problems.get((job.account, topic))
-            if problem and _concerns(topic, job):
+        subjects: list[str | Account] = [*job.names, job.account]
+        for topic, about in itertools.product(_TOPICS, subjects):
+            if (problem := self._problems.get((about, topic))) and _concerns(topic, about, job):
                 return topic, problem
         return None
 
     def _holding(
         self, holds: Mapping[str, Problem], jobs: list[QueuedJob]
     ) -> list[Callable[[], None]]:
-        active = (job for job in jobs if job.is_active)
-        due = [(job.id, None, why) for job in active if (why := holds.get(job.token or ""))]
+        active = {name: job.id for job in jobs if job.is_active for name in job.names}
+        due = [(active[name], None, reason) for name, reason in holds.items() if name in active]
         return [
             functools.partial(self._queue.hold, ids, text)
             for (_, text), ids in _grouped(due).items()
@@ -192,10 +197,10 @@ class CondorSchedd(Schedd):
         return [functools.partial(self._queue.show, *edit) for edit in (*edits, *clearing)]
 
 
-def _concerns(topic: Topic, job: QueuedJob) -> bool:
+def _concerns(topic: Topic, about: str | Account, job: QueuedJob) -> bool:
     if topic is Topic.REFUSED_STOP:
         return not job.is_active
-    if topic is Topic.OUTAGE:
+    if isinstance(about, Account):
         return job.is_active or job.instance is not None
     return job.is_active or topic is Topic.PENDING_STOP
 

@@ -75,7 +75,9 @@ def file(tmp_path):
 
 
 def held(ledger):
-    return {replace(record, changed=0) for record in ledger.records(ACCOUNT).by_name.values()}
+    times = {"changed": 0, "launched": 0}
+    records = ledger.records(ACCOUNT).by_name.values()
+    return {replace(r, **{k: v for k, v in times.items() if hasattr(r, k)}) for r in records}
 
 
 async def test_records_outlive_the_process_in_a_private_file(process, file):
