@@ -1,13 +1,18 @@
 """`ec2gahp config` as a command. tests/condor shows that its output does what it says."""
 
+import fnmatch
 import os
 import re
 import shlex
 import stat
 
+import classad2
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
-from ec2gahp.tools.config import transforms_in_force
+from ec2gahp.lifecycle.specs import Spec
+from ec2gahp.tools.config import sections, transforms_in_force
 
 FLAGS = (
     ["--direct-spot"],
@@ -74,3 +79,30 @@ def test_only_a_new_or_shared_folder_is_opened_to_all(tool, tmp_path):
 def test_the_flags_in_force_are_read_from_the_list_of_transforms():
     knobs = {"JOB_TRANSFORM_NAMES": "Site, ec2gahp_tags EC2GAHP_SPOT"}
     assert transforms_in_force(knobs) == {"--tag-at-launch", "--direct-spot"}
+
+
+def transformed(section, **attributes):
+    """A job's ad, with the attributes that the section's first transform SETs."""
+    rules = re.sub(r"\\\n *", "", section.partition("\n@end")[0])
+    lines = [f"{name} = {value}\n" for name, value in re.findall(r"(?m)^ *SET (\w+) (.*)", rules)]
+    ad = classad2.parseOne("".join(lines), classad2.ParserType.Old)
+    ad.update(attributes)
+    return ad
+
+
+@given(st.dictionaries(st.text("ab_1", min_size=1), st.text('a =&%26+"\\1$(),é'), max_size=5))
+@example({f"tag{number}": "&" * 255 for number in range(47)})
+def test_tags_reach_the_launch_as_text(tags):
+    attributes = {f"EC2Tag{name}": value for name, value in tags.items()}
+    ad = transformed(sections.tag_at_launch(), EC2TagNames=", ".join(tags), **attributes)
+    assert Spec(token="", params={"Ec2gahp.Tags": ad.eval("EC2Param_Ec2gahp_Tags")}).tags == tags
+
+
+@given(
+    st.lists(st.text("m5.-*", min_size=1, max_size=4), min_size=1, max_size=3),
+    st.lists(st.text("m5.-", min_size=1, max_size=4), max_size=3),
+)
+def test_a_list_of_types_is_allowed_only_if_each_is(patterns, types):
+    ad = transformed(sections.allow_types(patterns), EC2InstanceType=", ".join(types))
+    allowed = [any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns) for name in types]
+    assert ad.eval("EC2TypesAllowed") is (bool(types) and all(allowed))

@@ -128,11 +128,11 @@ def _count(least: int, text: str) -> int:
 
 
 def _patterns(text: str) -> list[str]:
-    patterns = [word for word in re.split("[, ]", text.lower()) if word]
+    patterns = [word for word in re.split("[, ]", text) if word]
     if not 0 < len(patterns) <= _MOST_TYPES:
         raise argparse.ArgumentTypeError(f"give 1 to {_MOST_TYPES} types, separated by commas")
     for pattern in patterns:
-        if not re.fullmatch(r"[-.a-z0-9*]{1,64}", pattern):
+        if not re.fullmatch(r"[-.\w*]{1,64}", pattern, re.ASCII):
             raise argparse.ArgumentTypeError(f"{pattern!r} is not a type, like c5.large or m5.*")
     return patterns
 

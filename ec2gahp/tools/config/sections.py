@@ -196,9 +196,7 @@ EC2_GAHP_MAX_LIFETIME = {seconds}
 
 
 def allow_types(patterns: Sequence[str]) -> str:
-    allowed = "|".join(
-        pattern.replace(".", "[.]").replace("*", "[-.a-z0-9]*") for pattern in patterns
-    )
+    allowed = "|".join(pattern.replace(".", "[.]").replace("*", r"[-.\w]*") for pattern in patterns)
     refusal, hold = "SUBMIT_REQUIREMENT_EC2GAHP_TYPES", "SYSTEM_PERIODIC_HOLD_EC2GAHP_TYPES"
     return rf"""
 # --allow-types: a guard against cost. A job must name its instance types, and is refused at
@@ -209,8 +207,8 @@ JOB_TRANSFORM_EC2GAHP_TYPES @=end
   REQUIREMENTS {_IS_EC2}
   SET EC2TypesAsked strcat(EC2InstanceType ?: "", \
     isUndefined(EC2Param_InstanceType) ? "" : strcat(", ", EC2Param_InstanceType))
-  SET EC2TypesAllowed (regexp("\w", EC2InstanceType) && \
-    regexp("^([,\s]*({allowed})(?![^,\s]))++[,\s]*$", EC2TypesAsked)) =?= true
+  SET EC2TypesAllowed (regexp("[^,\s]", EC2InstanceType) && \
+    regexp("^([,\s]*({allowed})(?![^,\s]))++[,\s]*$", EC2TypesAsked, "i")) =?= true
   SET EC2TypesRefusal strcat("This site allows only the instance types {", ".join(patterns)}, \
     named in ec2_instance_type. The job asks for '", EC2TypesAsked, "'.")
 @end
