@@ -18,7 +18,7 @@ PROGRAM = """\
 #!/bin/sh
 echo "$GREETING, $1! I run as user $(id -u) in $PWD."
 sort -r "les mots.txt" >sorted.txt
-sleep 2
+sleep 4
 exit 3
 """
 JOB = {
@@ -61,8 +61,7 @@ def furnish(home: Path) -> None:
 
 def stored(box: Sandbox) -> str:
     objects = box.client("s3").list_objects_v2(Bucket="jobs").get("Contents", [])
-    queues = box.client("sqs").list_queues().get("QueueUrls", [])
-    return f"{len(objects)} objects, {len(queues)} queues, {len(box.alive())} instances"
+    return f"{len(objects)} objects, {len(box.alive())} instances"
 
 
 async def launch(routed: Ad, url: str) -> str:
@@ -100,7 +99,7 @@ def tour(box: Sandbox, home: Path) -> None:
     routed = routed.plus({**ids, "JobStatus": RUNNING, "JobCurrentStartDate": int(time.time())})
     while box.alive():
         if change := run("hooks/status", text=routed.text):
-            print(f"status     {change}", end="")
+            print("status     " + ", ".join(change.splitlines()))
             routed = Ad(routed.text + change)
         time.sleep(0.3)
     print(f"agent      shut the instance down: {stored(box)}")

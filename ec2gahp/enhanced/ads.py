@@ -5,8 +5,11 @@ its `quote()` writes the new syntax. Only real expressions go to it.
 """
 
 import re
+from collections.abc import Mapping
 
-Value = str | bool | int | float | None  # None is `undefined`
+from ec2gahp.condor import Value as Value
+from ec2gahp.condor import literal
+
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5  # JobStatus
 
 _ASSIGNMENT = re.compile(r"([A-Za-z_][\w.]*) = (.*)")
@@ -71,15 +74,5 @@ def split(text: str) -> tuple[str, str]:
     return first, second
 
 
-def literal(value: Value) -> str:
-    if isinstance(value, str):
-        if re.search(r"[\n\r\0]", value):
-            raise ValueError(f"a ClassAd cannot hold {value!r}")
-        return '"' + value.replace('"', '\\"') + '"'
-    if value is None:
-        return "undefined"
-    return str(value).lower()
-
-
-def render(attributes: dict[str, Value]) -> str:
+def render(attributes: Mapping[str, Value]) -> str:
     return "".join(f"{name} = {literal(value)}\n" for name, value in attributes.items())

@@ -53,7 +53,7 @@ def deliver(job: Job, bundle: Bundle, source: BinaryIO, label: str) -> None:
         for temporary, path in staged.items():
             os.replace(temporary, path)
     except EOFError:
-        raise Undeliverable("the outputs do not match their checksum") from None
+        raise BadReport("the outputs in S3 do not match their checksum") from None
     except OSError as error:
         raise Undeliverable(f"cannot write {path}: {error.strerror}") from None
     finally:

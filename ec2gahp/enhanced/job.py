@@ -44,6 +44,7 @@ class Job:
     arguments: list[str]
     environment: dict[str, str]
     stdin: str | None  # likewise
+    seconds: int  # for which it may run; 0 is no limit
     inputs: list[Transfer]
     outputs: list[Transfer] | None  # None: every new or changed file at the top
     streams: dict[str, str]  # STDOUT, STDERR: where each goes
@@ -73,6 +74,7 @@ def read(ad: Ad) -> Job:
         arguments=_parse("arguments", lambda: _arguments(ad)),
         environment=_parse("environment", lambda: _environment(ad)),
         stdin=stdin,
+        seconds=ad.integer("AllowedExecuteDuration"),
         inputs=inputs,
         outputs=_transfers(ad, "TransferOutput") if listed else None,
         streams={name: place for name, place in streams.items() if place},

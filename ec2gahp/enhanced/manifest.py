@@ -1,21 +1,23 @@
-"""All that the hooks and the agent share: the manifest going out, and the report coming back.
+"""The manifest that goes out to the agent, and the report that comes back.
 
-Both are JSON with one version number. Files travel as a *bundle*: one object with their contents
-end to end, and a list of names and sizes in the JSON. Unlike an archive it has no way to express
-a link, a device or an owner, and either side can stream it.
+Both are JSON with a version. An agent travels with its manifest, and so reads only its own version.
+
+Files travel as a *bundle*: one object with their contents end to end, and a list of names and sizes
+in the JSON. Unlike an archive it has no way to express a link, a device or an owner, and either
+side can stream it.
 
 A report is untrusted. `read_report` is the only way in, and lets through only checked values.
 """
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ec2gahp.enhanced.job import STDERR, STDOUT, Job
 from ec2gahp.failures import one_line
 
-VERSION = 1
+VERSION = 2
+REPORT_VERSION = 1
 MAX_BUNDLE_BYTES = 5 * 10**9  # what S3 takes in one request
 MAX_FILES = 50_000
 MAX_REPORT_BYTES = 32 * 2**20
@@ -42,19 +44,6 @@ class Bundle:
 
 
 @dataclass(frozen=True, slots=True)
-class Links:
-    """Presigned URLs: each allows one operation on one object, or one fixed message."""
-
-    delete_marker: str
-    get_inputs: str
-    put_outputs: str
-    delete_outputs: str
-    put_report: str
-    delete_report: str
-    progress: Mapping[str, str]  # by phase
-
-
-@dataclass(frozen=True, slots=True)
 class Run:
     exit_code: int | None
     signal: int | None
@@ -74,13 +63,13 @@ class Report:
     retry: bool  # whether another instance might not have the problem
 
 
-def write(job: Job, inputs: Bundle, links: Links, deadline: float) -> bytes:
+def write(job: Job, inputs: list[tuple[str, Bundle]], heartbeat_seconds: float) -> bytes:
+    """`inputs` has each bundle with the name of its object."""
     stdout = STDOUT if STDOUT in job.streams else None
     stderr = STDERR if STDERR in job.streams else None
     manifest = {
         "version": VERSION,
-        "deadline": deadline,
-        "marker": {"delete": links.delete_marker},
+        "heartbeat_seconds": heartbeat_seconds,
         "job": {
             "executable": job.executable,
             "arguments": job.arguments,
@@ -88,21 +77,22 @@ def write(job: Job, inputs: Bundle, links: Links, deadline: float) -> bytes:
             "stdin": job.stdin,
             "stdout": stdout,
             "stderr": stdout if job.merged else stderr,
+            "seconds": job.seconds,
         },
-        "inputs": {
-            "get": links.get_inputs,
-            "files": [entry._asdict() for entry in inputs.files],
-            "sha256": inputs.sha256,
-        },
+        "inputs": [
+            {
+                "object": what,
+                "files": [each._asdict() for each in part.files],
+                "sha256": part.sha256,
+            }
+            for what, part in inputs
+        ],
         "outputs": {
-            "put": links.put_outputs,
-            "delete": links.delete_outputs,
             "wanted": job.outputs,
             "max_bytes": MAX_BUNDLE_BYTES,
             "max_files": MAX_FILES,
+            "max_list_bytes": MAX_REPORT_BYTES - 2**20,
         },
-        "report": {"put": links.put_report, "delete": links.delete_report},
-        "progress": dict(links.progress),
     }
     return json.dumps(manifest, indent=1).encode()
 
@@ -112,8 +102,8 @@ def read_report(data: bytes) -> Report:
         fields = json.loads(data)
     except (ValueError, RecursionError):
         raise BadReport("it is not JSON") from None
-    if _field(fields, "version", int) != VERSION:
-        raise BadReport(f"its version is not {VERSION}")
+    if _field(fields, "version", int) != REPORT_VERSION:
+        raise BadReport(f"its version is not {REPORT_VERSION}")
     run = _run(fields["run"]) if "run" in fields else None
     if "problem" in fields:
         problem = one_line(_field(fields, "problem", str))

@@ -1,16 +1,18 @@
-"""An attempt's objects in S3 and its queue in SQS, through the gateway."""
+"""An attempt's objects in S3, through the gateway."""
 
-import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from datetime import datetime
+from email.utils import parsedate_to_datetime
+from typing import NamedTuple, TypeVar
 from urllib.parse import unquote
 
 from ec2gahp import app
 from ec2gahp.aws import documents
 from ec2gahp.aws.calls import Call, ForeignReply
 from ec2gahp.aws.endpoints import sibling_url
+from ec2gahp.aws.keys import Keys
 from ec2gahp.enhanced.attempt import KEY_PREFIX, URL_SECONDS, Attempt
 from ec2gahp.failures import Failure
 from ec2gahp.model import Account, Reply
@@ -21,6 +23,11 @@ _SLOWEST_TRANSFER = 1_000_000  # bytes a second
 _HURRIED_SECONDS = 30
 _RESULT = ("report", "outputs")
 _ABSENT = ("QueueDoesNotExist", "AWS.SimpleQueueService.NonExistentQueue", "NoSuchBucket")
+
+
+class Stored(NamedTuple):
+    size: int
+    age: float  # in seconds, by S3's clock
 
 
 @contextlib.asynccontextmanager
@@ -55,44 +62,47 @@ class Store:
             params = {**self._object(what), "Range": f"bytes=0-{size - 1}"}
             await self._transfer(Call("s3", "GetObject", params, _stored, download=path), size)
 
-    async def size(self, what: str) -> int | None:
-        """None if there is no such object. A listing says so with a document, unlike HEAD."""
+    async def find(self, what: str) -> Stored | None:
+        """A listing says with a document that there is no such object, unlike HEAD."""
         key = self.attempt.key(what)
         return (await self._list(key)).get(key)
 
-    async def create_queue(self) -> str:
-        call = Call("sqs", "CreateQueue", {"QueueName": self.attempt.queue}, _queue_url)
-        return await self._call(call)
+    async def refresh(self, what: str, size: int) -> bool:
+        """Have S3 copy the object onto itself, which restarts its expiry. False if it is gone."""
+        where = self._object(what)
+        params = {**where, "CopySource": where, "MetadataDirective": "REPLACE"}
+        try:
+            await self._transfer(Call("s3", "CopyObject", params, _copied), size)
+        except Failure as failure:
+            if failure.aws_code != "NoSuchKey":
+                raise
+            return False
+        return True
 
-    async def link(self, operation: str, what: str) -> str:
-        return await self._presign("s3", operation, self._object(what))
+    async def keys(self) -> Keys:
+        return await self._with_keys(self.aws.transport.keys)
 
-    async def send_link(self, queue: str, message: str) -> str:
-        """The signature covers the message, so the instance can send no other."""
-        params = {"QueueUrl": queue, "MessageBody": message}
-        return await self._presign("sqs", "SendMessage", params)
-
-    async def receive_link(self, queue: str) -> str:
-        # A long poll asks all of SQS's servers; a short one may miss a message again and again.
-        options = {"MaxNumberOfMessages": "10", "VisibilityTimeout": "0", "WaitTimeSeconds": "1"}
-        return await self._presign("sqs", "ReceiveMessage", {"QueueUrl": queue, **options})
+    async def link(self, method: str, what: str) -> str:
+        call = Call("s3", f"{method.title()}Object", self._object(what), documents.nothing)
+        presign = self.aws.transport.presign
+        return await self._with_keys(lambda account: presign(account, call, URL_SECONDS))
 
     async def sweep(self, keep: str = "") -> None:
         """Delete this attempt and the job's earlier ones, but for the result of attempt `keep`."""
-        # Trouble with one service must not leave the other's leftovers.
-        both = self._sweep_objects(keep), self._sweep_queues()
-        for outcome in await asyncio.gather(*map(_unless_absent, both), return_exceptions=True):
-            if outcome:
-                raise outcome
-
-    async def _sweep_objects(self, keep: str) -> None:
-        # The manifest goes first. An agent that uploads after the listing finds it gone, and
-        # deletes what it uploaded.
-        await self._delete(self.attempt.key("manifest"))
-        for key in await self._list(f"{KEY_PREFIX}{self.attempt.job}-"):
-            name, _, what = key.removeprefix(KEY_PREFIX).partition("/")
-            if name <= self.attempt.name and not (name == keep and what in _RESULT):
-                await self._delete(key)
+        has_queues = self.attempt.has_queue
+        try:
+            with _unless_absent():
+                # The agent watches this one. If it uploads after the listing, it finds it gone,
+                # and deletes what it uploaded.
+                await self._delete(self.attempt.key("manifest" if has_queues else "links"))
+                for key in await self._list(f"{KEY_PREFIX}{self.attempt.job}-"):
+                    name, _, what = key.removeprefix(KEY_PREFIX).partition("/")
+                    has_queues |= what == "marker"  # of version 1, and never launched
+                    if name <= self.attempt.name and not (name == keep and what in _RESULT):
+                        await self._delete(key)
+        finally:  # trouble with one service must not leave the other's leftovers
+            if has_queues:
+                await self._sweep_queues()
 
     async def _sweep_queues(self) -> None:
         own = self.attempt.queue
@@ -101,7 +111,8 @@ class Store:
         names = {url.rpartition("/")[2] for url in listed.get("QueueUrls", [])}
         for name in sorted({own, *names}):  # a new queue may not be listed yet
             if name <= own:
-                await _unless_absent(self._delete_queue(name))
+                with _unless_absent():
+                    await self._delete_queue(name)
 
     async def _delete_queue(self, name: str) -> None:
         url = await self._call(Call("sqs", "GetQueueUrl", {"QueueName": name}, _queue_url))
@@ -111,10 +122,10 @@ class Store:
         params = {"Bucket": self.attempt.bucket, "Key": key}
         await self._call(Call("s3", "DeleteObject", params, documents.nothing))
 
-    async def _list(self, prefix: str) -> dict[str, int]:
-        """One page, of up to 1,000: an attempt has five objects."""
+    async def _list(self, prefix: str) -> dict[str, Stored]:
+        """One page, of up to 1,000: an attempt has six objects."""
         params = {"Bucket": self.attempt.bucket, "Prefix": prefix, "EncodingType": "url"}
-        return await self._call(Call("s3", "ListObjectsV2", params, _sizes))
+        return await self._call(Call("s3", "ListObjectsV2", params, _listed))
 
     def _object(self, what: str) -> dict[str, str]:
         return {"Bucket": self.attempt.bucket, "Key": self.attempt.key(what)}
@@ -127,17 +138,16 @@ class Store:
         account = account_for(self.attempt.account, call.service)
         return await self.aws.gateway.caller(account, self.seconds + extra_seconds).call(call)
 
-    async def _presign(self, service: str, operation: str, params: dict[str, Any]) -> str:
-        account = account_for(self.attempt.account, service)
-        call = Call(service, operation, params, documents.nothing)
-        # Signing reads the keys, and their file may be in the middle of being rewritten.
-        caller = self.aws.gateway.caller(account, self.seconds)
-        return await caller.retry(lambda _: self.aws.transport.presign(account, call, URL_SECONDS))
+    async def _with_keys(self, work: Callable[[Account], Awaitable[T]]) -> T:
+        """Their file may be in the middle of being rewritten, or STS may be down."""
+        account = account_for(self.attempt.account, "s3")
+        return await self.aws.gateway.caller(account, self.seconds).retry(lambda _: work(account))
 
 
-async def _unless_absent(work: Awaitable[None]) -> None:
+@contextlib.contextmanager
+def _unless_absent() -> Iterator[None]:
     try:
-        await work
+        yield
     except Failure as failure:
         if failure.aws_code not in _ABSENT:
             raise
@@ -148,10 +158,24 @@ def _stored(reply: Reply) -> None:
         raise ForeignReply("it has no ETag")
 
 
-def _sizes(reply: Reply) -> dict[str, int]:
+def _copied(reply: Reply) -> None:
+    documents.xml_root(reply, "CopyObjectResult")  # a copy can fail inside a 200
+
+
+def _listed(reply: Reply) -> dict[str, Stored]:
     objects = documents.items(documents.xml_root(reply, "ListBucketResult"), "Contents")
     field = documents.required_text
-    return {unquote(field(each, "Key")): int(field(each, "Size")) for each in objects}
+    try:
+        now = parsedate_to_datetime(reply.headers.get("date", "")).timestamp()
+        return {
+            unquote(field(each, "Key")): Stored(
+                size=int(field(each, "Size")),
+                age=now - datetime.fromisoformat(field(each, "LastModified")).timestamp(),
+            )
+            for each in objects
+        }
+    except ValueError:
+        raise ForeignReply("it has a malformed date or size") from None
 
 
 def _queue_url(reply: Reply) -> str:

@@ -1,6 +1,7 @@
-"""An instance's user data: the agent, the address of its manifest, and the way to shut down."""
+"""An instance's user data: the agent, the address of its links, and the way to shut down."""
 
 import base64
+import gzip
 import io
 import shlex
 import zipfile
@@ -20,18 +21,19 @@ trap end EXIT
 trap exit HUP INT TERM
 cd "$(mktemp -d "${{TMPDIR:-/var/tmp}}/ec2gahp.XXXXXX" || echo /nonexistent)" || exit
 (while sleep {backstop} && rm alive; do :; done; end) </dev/null >/dev/null 2>&1 &
-base64 -d >agent.zip <<'END'
+python=$(command -v python3 || echo /usr/libexec/platform-python)
+base64 -d <<'END' | "$python" -m gzip -d >agent.zip
 {agent}
 END
 chmod 644 agent.zip
-python=$(command -v python3 || echo /usr/libexec/platform-python)
 PYTHONPATH=$PWD/agent.zip "$python" -m agent {url}
 """
 
 
-def build(manifest_url: str, backstop: int = BACKSTOP_SECONDS) -> bytes:
-    agent = base64.b64encode(packed_agent()).decode()
-    data = _SCRIPT.format(agent=agent, url=shlex.quote(manifest_url), backstop=backstop).encode()
+def build(links_url: str, backstop: int = BACKSTOP_SECONDS) -> bytes:
+    # As a whole, the archive compresses far better than file by file.
+    agent = base64.b64encode(gzip.compress(packed_agent(), mtime=0)).decode()
+    data = _SCRIPT.format(agent=agent, url=shlex.quote(links_url), backstop=backstop).encode()
     if len(data) > LIMIT:
         raise Unrunnable(
             f"the user data would take {len(data)} bytes, and EC2 allows {LIMIT}; "
@@ -47,5 +49,5 @@ def packed_agent() -> bytes:
         for source in sorted(sources, key=lambda source: source.name):
             if source.name.endswith(".py"):
                 member = zipfile.ZipInfo(f"agent/{source.name}")
-                archive.writestr(member, source.read_bytes(), zipfile.ZIP_DEFLATED, 9)
+                archive.writestr(member, source.read_bytes())
     return buffer.getvalue()

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import IO
 from urllib.parse import quote
+from xml.etree import ElementTree
 
 from ec2gahp.sandbox.backend import Backend
 from ec2gahp.sandbox.faults import Faults
@@ -19,11 +20,14 @@ from ec2gahp.sandbox.listener import BLOCK, copy_chunks
 from ec2gahp.sandbox.messages import Call, Refusal, Reply
 
 _ABOUT_THE_BYTES = ("X_AMZ_CONTENT_SHA256", "X_AMZ_SDK_CHECKSUM_ALGORITHM", "CONTENT_MD5")
+_LEAST_SIZE = "X-Amz-Transition-Default-Minimum-Object-Size"
+_USUAL_LEAST_SIZE = "all_storage_classes_128K"
 
 
 class Objects:
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
+        self._least_sizes: dict[str, str] = {}  # by bucket; moto forgets it
 
     def answer(self, call: Call, _: Faults) -> Reply:
         if call.action == "PutObject" and "X-Amz-Copy-Source" not in call.headers:
@@ -32,7 +36,20 @@ class Objects:
             return self._post(call)
         if call.action == "GetObject" and not call.params.keys() & {"versionId", "partNumber"}:
             return self._get(call)
+        if call.action.endswith("BucketLifecycleConfiguration"):
+            return self._lifecycle(call)
         return self._backend.forward(call)
+
+    def _lifecycle(self, call: Call) -> Reply:
+        bucket = call.params["Bucket"]
+        if call.method == "PUT":
+            rules = ElementTree.fromstring(call.content()).findall("{*}Rule")
+            if len({rule.find("{*}Filter") is None for rule in rules}) > 1:
+                raise Refusal("InvalidRequest", "Base level prefix cannot be used in Lifecycle V2.")
+            self._least_sizes[bucket] = call.headers.get(_LEAST_SIZE, _USUAL_LEAST_SIZE)
+        reply = self._backend.forward(call)
+        reply.headers[_LEAST_SIZE] = self._least_sizes.get(bucket, _USUAL_LEAST_SIZE)
+        return reply
 
     def _store(self, call: Call, content: IO[bytes]) -> Reply:
         """Have moto store an empty object, then give it the file as its buffer."""

@@ -18,6 +18,7 @@ which also work before `pool.start`. A failure shows the end of each log and kee
 """
 
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -72,3 +73,15 @@ def judge(pool, box):
     from tests.condor.judge import Judge  # not before its asserts are set to be rewritten
 
     return Judge(pool, box)
+
+
+@pytest.fixture
+def site(pool, request):
+    """The pool with EC2 Enhanced set up, and a sandbox that boots instances."""
+    from ec2gahp.sandbox import Sandbox
+    from tests.enhanced.pool_site import Site
+
+    boots = getattr(request, "param", "boots") == "boots"
+    with Sandbox(run_agents=boots) as box, tempfile.TemporaryDirectory() as shared:
+        os.chmod(shared, 0o777)  # stands in for the world outside, which a job may touch
+        yield Site(pool, box, Path(shared))

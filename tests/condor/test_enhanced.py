@@ -6,7 +6,6 @@ import os
 import random
 import re
 import signal
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -14,19 +13,9 @@ import pytest
 from ec2gahp.enhanced.attempt import URL_SECONDS
 from tests.condor.pool import Status
 from tests.condor.userlog import Code
-from tests.enhanced.pool_site import PATIENCE, Site
+from tests.enhanced.pool_site import PATIENCE
 
 pytestmark = pytest.mark.timeout(600)
-
-
-@pytest.fixture
-def site(pool, request):
-    from ec2gahp.sandbox import Sandbox
-
-    boots = getattr(request, "param", "boots") == "boots"
-    with Sandbox(run_agents=boots) as box, tempfile.TemporaryDirectory() as shared:
-        os.chmod(shared, 0o777)  # stands in for the world outside, which a job may touch
-        yield Site(pool, box, Path(shared))
 
 
 BUSY = """\
@@ -41,9 +30,6 @@ def test_files_and_figures_come_home(site):
     pool, binary = site.pool, random.Random(1).randbytes(300_000)
     site.add_route("--route", "Big", "--instance-type", "m5.large")
     site.start()
-    for fault in ("sqs-twice", "sqs-shuffle", "sqs-late"):
-        site.box.fail(fault)
-    site.box.fail("sqs-miss", rate=0.5)
     site.box.fail("500", "s3", rate=0.2)
     pool.run("mkdir", "-p", "files/data/empty", "files/logs", "files/elsewhere")
     for name, content in {"données 1": binary, "data/nil": "", "stdin": "piped\n"}.items():
@@ -162,17 +148,18 @@ def test_a_failed_delivery_is_held_and_a_release_delivers_without_a_run(site):
 
 
 def test_instances_that_die_are_retried_within_a_bound(site):
-    site.add_route("--max-attempts", "3")
+    site.setup("--max-attempts", "3")
     site.start()
     job = site.submit("job", f"[ $(wc -l <{site.shared}/job.runs) -gt 3 ] || sleep 600; echo done")
     reasons = [
-        "Server.SpotInstanceTermination",
-        "Server.InternalError",
+        "Client.InstanceInitiatedShutdown",
+        "Server.ScheduledStop",
         "Client.UserInitiatedShutdown",
     ]
     for number, reason in enumerate(reasons, 1):
         site.wait(lambda: site.runs("job") == number, f"run {number} starts")  # noqa: B023
-        site.box.shut_down(*site.box.alive(), reason)
+        end = site.box.stop if "Stop" in reason else site.box.shut_down
+        end(*site.box.alive(), reason)
     ad = site.held(job)
     assert "gave up after 3 attempts" in ad["HoldReason"]
     assert "ended without a result (Client.UserInitiatedShutdown" in ad["HoldReason"]
@@ -188,8 +175,7 @@ def test_instances_that_die_are_retried_within_a_bound(site):
 
 @pytest.mark.parametrize("site", ["never boots"], indirect=True)
 def test_an_image_that_never_starts_the_agent_is_given_up(site):
-    site.add_route("--max-attempts", "2")
-    site.configuration = site.configuration.replace("@end", "SET EC2BootTimeout 3\n@end")
+    site.setup("--max-attempts", "2", "--boot-timeout", "3")
     site.start()
     reason = site.held(site.submit("job", "true"))["HoldReason"]
     assert "gave up after 2 attempts" in reason
@@ -199,8 +185,8 @@ def test_an_image_that_never_starts_the_agent_is_given_up(site):
 
 
 @pytest.mark.parametrize("site", ["never boots"], indirect=True)
-def test_an_instance_that_outlives_its_urls_is_stopped(site):
-    site.add_route("--max-attempts", "1")
+def test_an_instance_that_is_never_heard_of_is_stopped(site):
+    site.setup("--max-attempts", "1")
     sooner = f"printf '%s\\n' \"$ad\" | sed 's/> {URL_SECONDS}$/> 60/'"
     site.wrap("translate", before="ad=$(", after=f") || exit 1\n{sooner}")
     site.start()
@@ -226,13 +212,23 @@ def test_removing_or_holding_leaves_nothing_and_other_routes_work(site):
     other = site.submit("other", "exit 9", **{"+WantAWS": "false", "+WantOther": "true"})
     script = f"[ -e {site.shared}/hurry ] || sleep 600"
     removed, held = jobs = [site.submit(name, script) for name in ("removed", "held")]
+    late = {
+        site.submit(limit, script, **{f"allowed_{limit}_duration": 5}): limit
+        for limit in ("job", "execute")
+    }
     for job in jobs:
         site.wait(lambda: pool.queue()[job].get("EC2Progress") == "running", "it runs")  # noqa: B023
     pool.rm(removed)
     pool.hold(held)
+    for job, limit in late.items():
+        assert re.search(f"allowed.{limit}.duration", site.held(job)["HoldReason"])
+        (event,) = pool.events(Code.HELD, job)
+        assert re.search(f"allowed.{limit}.duration", event.text)
     site.settle()
     assert site.finished(removed)["JobStatus"] == Status.REMOVED
     assert pool.queue()[held]["JobStatus"] == Status.HELD
+    (event,) = pool.events(Code.HELD, held)
+    assert "via condor_hold" in event.text
     (site.shared / "hurry").touch()
     pool.release(held)
     assert site.finished(held)["EC2RunAttempts"] == 2
@@ -242,6 +238,7 @@ def test_removing_or_holding_leaves_nothing_and_other_routes_work(site):
 
 def test_jobs_that_cannot_run_are_held_with_the_reason(site):
     pool = site.pool
+    site.box.fail("403", "DescribeImages", times=1)
     site.add_route("--route", "Broken", "--ami", "ami-00000000")
     site.start(
         "SUBMIT_REQUIREMENT_NAMES = X\nSUBMIT_REQUIREMENT_X = JobUniverse != 9 || JobPrio == 0"
@@ -254,6 +251,10 @@ def test_jobs_that_cannot_run_are_held_with_the_reason(site):
         "EC2Route must be one of: default, Broken": {"+EC2Route": '"Missing"'},
         "a job with a HookKeyword": {"+HookKeyword": '"OTHER"'},
         "could not submit the routed job": {"priority": 1},
+        "has 1 CPU, 65536 MB of memory and 1 GPU, as the job asks; the most on offer is 2 CPUs": {
+            "request_memory": "64GB",
+            "request_gpus": 1,
+        },
         "only vanilla jobs": {"universe": "parallel", "machine_count": 1},
     }
     jobs = {reason: site.submit("job", "true", **commands) for reason, commands in cases.items()}
@@ -298,7 +299,7 @@ def test_killing_the_router_at_each_hook_causes_no_second_run(site, moment):
 def test_killing_the_router_in_mid_work_causes_no_second_run(site):
     box = site.box
     site.start()
-    steps = ("CreateQueue", "RunInstances", "ListObjectsV2", "DeleteQueue")
+    steps = ("PutObject", "RunInstances", "ListObjectsV2", "DeleteObject")
     box.fail("503", steps[0])
     job = site.submit("job", "echo result; exit 5")
     for step, following in itertools.zip_longest(steps, steps[1:]):

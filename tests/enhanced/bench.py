@@ -1,16 +1,20 @@
 """The router's and the schedd's parts, played by hand around the real hooks, sandbox and agent."""
 
+import json
 import os
 import subprocess
 import sys
 import time
 import uuid
+from dataclasses import replace
 from pathlib import Path
 
-from ec2gahp.enhanced import install
+from ec2gahp.enhanced import routes
 from ec2gahp.enhanced.ads import Ad, render, split
 from ec2gahp.enhanced.hooks import Declined, cleanup, finalize, status, translate
+from ec2gahp.enhanced.notes import Notes
 from ec2gahp.enhanced.routes import Route
+from ec2gahp.enhanced.setup import install
 from ec2gahp.sandbox import IMAGE
 
 CAPTURES = Path(__file__).with_name("captures")
@@ -58,7 +62,7 @@ class Bench:
             executable(self.tools / name, text)
         monkeypatch.setenv("PATH", f"{self.tools}:{os.environ['PATH']}")
         monkeypatch.setenv("QUEUE", str(self.queue))
-        monkeypatch.setattr("ec2gahp.enhanced.attempt._temporary_root", lambda: str(self.temp))
+        monkeypatch.setattr("ec2gahp.enhanced.temporary.root", lambda: str(self.temp))
         self.keys = [folder / "access", folder / "secret"]
         for path, key in zip(self.keys, ("AKIAMADEUP", "made-up-secret"), strict=True):
             path.write_text(key)
@@ -69,6 +73,15 @@ class Bench:
         install.write(self.hooks, [route])
         self.routed_id = "1.0"
         self.queues_before = self.queues()
+
+    def change_route(self, **settings):
+        install.write(self.hooks, [replace(routes.load(self.hooks)[0], **settings)])
+
+    def issue_keys(self, seconds, **changes):
+        """Temporary ones, in place of those in the files."""
+        keys = self.box.sts.issue(seconds) | changes
+        for path in self.keys:
+            path.write_text(json.dumps({name: text for name, text in keys.items() if text}))
 
     def submit(self, script, **attributes):
         self.iwd.joinpath("job.sh").write_text(f"#!/bin/sh\n{script}\n")
@@ -93,24 +106,32 @@ class Bench:
         with (self.queue / job_id).open("a") as file:
             file.write(text + render(changes))
 
+    def translate_input(self):
+        return f"{ROUTE_AD}\n------\n{self.source.text}"
+
     def translate(self):
         """Whether a routed job came of it."""
         try:
-            printed = translate.run(f"{ROUTE_AD}\n------\n{self.source.text}", str(self.hooks))
+            printed = translate.run(self.translate_input(), str(self.hooks))
         except Declined as declined:
             print(declined)
             return False
+        return self.enqueue(printed)
+
+    def enqueue(self, printed):
         cluster = int(self.routed_id.removesuffix(".0")) + 1
         self.routed_id = f"{cluster}.0"
         ids = {"ClusterId": cluster, "ProcId": 0, "GlobalJobId": self.routed_id, "JobStatus": 1}
         self.edit(self.routed_id, printed, **ids)
-        self.edit(SOURCE, EC2RunAttempts=self.routed.integer("EC2RunAttempts"))
+        attempts = self.routed.integer("EC2RunAttempts")
+        self.edit(SOURCE, EC2RunAttempts=attempts, RoutedToJobId=self.routed_id)
         return True
 
     def launch(self):
         user_data = Path(self.routed.string("EC2UserDataFile")).read_text()
+        kind = self.routed.string("EC2InstanceType").split(",")[-1]
         launched = self.box.client("ec2").run_instances(
-            ImageId=IMAGE, MinCount=1, MaxCount=1, UserData=user_data
+            ImageId=IMAGE, MinCount=1, MaxCount=1, UserData=user_data, InstanceType=kind
         )
         instance = launched["Instances"][0]["InstanceId"]
         now = int(time.time())
@@ -127,9 +148,12 @@ class Bench:
         self.launch()
         self.complete()
 
+    @property
+    def notes(self):
+        return Notes.of(self.routed)
+
     def status(self):
-        for url_file in Path(self.routed.string("EC2UserDataFile")).parent.glob("*-url"):
-            os.utime(url_file, (0, 0))  # or the hook would not ask again so soon
+        self.notes.update(LookedAt=0)  # or the hook would not ask again so soon
         printed = status.run(self.routed.text, str(self.hooks))
         self.edit(self.routed_id, printed)
         return printed
@@ -160,7 +184,10 @@ class Bench:
         self.edit(SOURCE, NumHolds=self.source.integer("NumHolds") + 1)
 
     def script(self, hook, text):
-        return subprocess.run([self.hooks / hook], input=text, capture_output=True, text=True)
+        environment = os.environ | {"TMPDIR": str(self.temp)}
+        return subprocess.run(
+            [self.hooks / hook], input=text, capture_output=True, text=True, env=environment
+        )
 
     def objects(self):
         listed = self.box.client("s3").list_objects_v2(Bucket=self.bucket)
@@ -168,6 +195,14 @@ class Bench:
 
     def key(self, what):
         return f"ec2gahp/{self.routed.string('EC2Attempt')}/{what}"
+
+    def read(self, what):
+        return (
+            self.box.client("s3").get_object(Bucket=self.bucket, Key=self.key(what))["Body"].read()
+        )
+
+    def write(self, what, content):
+        self.box.client("s3").put_object(Bucket=self.bucket, Key=self.key(what), Body=content)
 
     def queues(self):
         return set(self.box.client("sqs").list_queues().get("QueueUrls", []))

@@ -2,6 +2,7 @@
 
 import subprocess
 
+from ec2gahp.sandbox import IMAGE
 from tests.condor.lab import CHECKOUT
 from tests.condor.pool import OUR_SERVER
 from tests.condor.userlog import Code
@@ -19,17 +20,24 @@ class Site:
     def __init__(self, pool, box, shared):
         self.pool, self.box, self.shared = pool, box, shared
         self.hooks = pool.home / "hooks"
-        for service, call in (("s3", "list_buckets"), ("sqs", "list_queues")):
-            getattr(box.client(service), call)()  # the sandbox is slow to load them
+        box.client("s3").list_buckets()  # the sandbox is slow to load it
+        self.file = pool.home / "enhanced.conf"
         self.add_route()
 
+    def setup(self, *options):
+        self.pool.run(
+            OUR_SERVER, "enhanced", "setup", "--dir", self.hooks, "--config", self.file, *options
+        )
+
     def add_route(self, *options):
-        pool = self.pool
-        self.configuration = pool.run(
-            *(OUR_SERVER, "enhanced", "setup", "--dir", self.hooks, *pool.account(self.box.url)),
-            *("--ami", "ami-12c6146b", "--instance-type", "t3.micro", "--bucket", BUCKET),
-            *options,
-        ).stdout
+        machine = () if "--instance-type" in options else ("--instance-type", "t3.micro")
+        self.setup(
+            *self.pool.account(self.box.url), "--ami", IMAGE, "--bucket", BUCKET, *machine, *options
+        )
+
+    @property
+    def configuration(self):
+        return f"include : {self.file}"
 
     def start(self, before=""):
         self.pool.start(before, self.configuration, *KNOBS)
@@ -50,6 +58,9 @@ class Site:
         subprocess.run([*command, self.configuration], env=pool.environment, check=True)
 
     def submit(self, name, script, options=(), **commands):
+        return self.submit_many(1, name, script, options, **commands)[0]
+
+    def submit_many(self, count, name, script, options=(), **commands):
         """The job has a folder of its own, and notes each of its runs."""
         self.pool.run("mkdir", "-p", name)
         text = f"#!/bin/sh\necho run >>{self.shared}/{name}.runs\n{script}\n"
@@ -60,11 +71,14 @@ class Site:
             "error": "err",
             "+WantAWS": "true",
         }
-        return self.pool.submit(usual | commands, options=options)[0]
+        return self.pool.submit(usual | commands, count, options)
 
     def runs(self, name):
         path = self.shared / f"{name}.runs"
         return len(path.read_text().split()) if path.exists() else 0
+
+    def progress(self, job):
+        return self.pool.queue()[job].get("EC2Progress") or ""
 
     def read(self, path):
         return (self.pool.home / path).read_bytes()
@@ -85,8 +99,10 @@ class Site:
 
     def leftovers(self):
         objects = self.box.client("s3").list_objects_v2(Bucket=BUCKET).get("Contents", [])
-        queues = self.box.client("sqs").list_queues().get("QueueUrls", [])
-        return [*self.box.alive(), *(each["Key"] for each in objects), *queues]
+        has_used_sqs = any(call.service == "sqs" for call in self.box.calls)  # slow to load
+        queues = self.box.client("sqs").list_queues().get("QueueUrls", []) if has_used_sqs else []
+        own = (each["Key"] for each in objects if "/shared/" not in each["Key"])
+        return [*self.box.alive(), *own, *queues]
 
     def settle(self):
         def is_tidy():

@@ -18,7 +18,7 @@ from ec2gahp.enhanced.job import Unrunnable
 from ec2gahp.enhanced.manifest import read_report
 from ec2gahp.sandbox.agents import Machines
 
-SAMPLES = Path(__file__).with_name("version-1")
+SAMPLES = Path(__file__).with_name("version-2")
 PYTHON = os.environ.get("AGENT_PYTHON") or "/usr/bin/python3"
 
 
@@ -38,7 +38,8 @@ class Objects(http.server.BaseHTTPRequestHandler):
         self.answer(204)
 
     def answer(self, status):
-        body = self.server.objects.get(self.path, b"") if self.command == "GET" else b""
+        absent = b"<Error><Code>NoSuchKey</Code></Error>"
+        body = self.server.objects.get(self.path, absent) if self.command == "GET" else b""
         self.send_response_only(status)
         self.send_header("ETag", "x")
         self.send_header("Content-Length", str(len(body)))
@@ -52,9 +53,8 @@ def s3():
         host = f"127.0.0.1:{server.server_port}"
         server.url, server.asked, server.over = f"http://{host}", [], threading.Event()
         server.objects = {
-            "/manifest": (SAMPLES / "manifest.json").read_text().replace("HOST", host).encode(),
-            "/inputs": (SAMPLES / "inputs").read_bytes(),
-            "/marker": b"",
+            f"/{path.stem}": path.read_bytes().replace(b"HOST", host.encode())
+            for path in map(SAMPLES.joinpath, ("links.json", "manifest.json", "inputs", "shared"))
         }
         threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
         yield server
@@ -63,11 +63,11 @@ def s3():
 
 
 @pytest.mark.skipif(not os.path.exists(PYTHON), reason="the system has no Python of its own")
-def test_a_manifest_of_version_1_runs_unprivileged_in_an_ascii_locale(s3):
+def test_a_manifest_of_version_2_runs_unprivileged_in_an_ascii_locale(s3):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "agent.zip").write_bytes(userdata.packed_agent())
         environment = {"PYTHONPATH": f"{folder}/agent.zip", "LC_ALL": "C", "PYTHONUTF8": "0"}
-        command = [PYTHON, "-S", "-m", "agent", f"{s3.url}/manifest"]
+        command = [PYTHON, "-S", "-m", "agent", f"{s3.url}/links"]
         subprocess.run(command, cwd=folder, env=environment, check=True)
     report = read_report(s3.objects["/report"])
     names = [entry.name for entry in report.outputs.files]
@@ -76,8 +76,10 @@ def test_a_manifest_of_version_1_runs_unprivileged_in_an_ascii_locale(s3):
     assert rest == ["one", "two", "grüß dich", "oops"]
     assert int(uid) != 0
     assert report.run.exit_code == 3
-    assert "/marker" not in s3.objects
-    assert [path for path in s3.asked if "ing" in path] == ["/fetching", "/running", "/uploading"]
+    head, _, streams = s3.objects["/heartbeat"].partition(b"\n")
+    sample = json.loads((SAMPLES / "heartbeat").read_bytes().partition(b"\n")[0])
+    assert json.loads(head).keys() == sample.keys()
+    assert streams.decode() == "grüß dich\noops\n"
 
 
 def test_the_agent_needs_only_an_old_python():
@@ -109,7 +111,7 @@ def shuts_down(user_data):
         machines.close()
 
 
-def test_an_instance_without_a_manifest_shuts_down(s3):
+def test_an_instance_without_its_links_shuts_down(s3):
     assert shuts_down(userdata.build(f"{s3.url}/gone"))
     assert s3.asked == ["/gone"]
 
@@ -122,5 +124,5 @@ def test_the_backstop_spares_a_long_job(s3):
     manifest = json.loads(s3.objects["/manifest"])
     manifest["job"].update(executable="/bin/sleep", arguments=["17"])
     s3.objects["/manifest"] = json.dumps(manifest).encode()
-    assert shuts_down(userdata.build(f"{s3.url}/manifest", backstop=8))
+    assert shuts_down(userdata.build(f"{s3.url}/links", backstop=8))
     assert read_report(s3.objects["/report"]).run.duration >= 17

@@ -52,7 +52,7 @@ def test_a_failure_replaces_nothing_and_can_be_repeated(iwd):
 
 
 def test_damaged_outputs_replace_nothing(iwd):
-    with pytest.raises(Undeliverable, match="checksum"):
+    with pytest.raises(BadReport, match="checksum"):
         deliver(iwd, {"a": b"data"}, damage=b"x")
     assert tree(iwd) == {}
 

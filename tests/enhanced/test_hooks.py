@@ -1,5 +1,6 @@
 """The hooks with the sandbox and the real agent. tests/condor has them under the real router."""
 
+import functools
 import json
 import os
 import signal
@@ -7,11 +8,12 @@ import subprocess
 import time
 from pathlib import Path
 
+import htcondor2
 import pytest
 
 from ec2gahp.aws.gateway import Gateway
 from ec2gahp.enhanced import figures
-from ec2gahp.enhanced.ads import REMOVED, RUNNING, Ad, split
+from ec2gahp.enhanced.ads import COMPLETED, HELD, Ad, split
 from ec2gahp.enhanced.hooks import cleanup, finalize
 from ec2gahp.enhanced.manifest import Run
 from ec2gahp.failures import Failure
@@ -21,18 +23,11 @@ from tests.enhanced.bench import CAPTURES, ROUTE_AD, SOURCE, executable, wait_un
 @pytest.fixture
 def impatient(monkeypatch):
     """Give up at the first passing fault."""
-    patient = Gateway.caller
-
-    def caller(*arguments):
-        made = patient(*arguments)
-        made.budget.patience = 0
-        return made
-
-    monkeypatch.setattr(Gateway, "caller", caller)
+    monkeypatch.setattr(Gateway, "caller", functools.partialmethod(Gateway.caller, fault_seconds=0))
 
 
 def test_a_job_survives_faults_at_every_step(bench):
-    for action in ("PutObject", "GetObject", "CreateQueue", "ListObjectsV2", "DeleteQueue"):
+    for action in ("PutObject", "GetObject", "ListObjectsV2", "DeleteObject"):
         for kind in ("500", "foreign", "reset-after"):
             bench.box.fail(kind, action, times=1)
     (bench.iwd / "in").write_text("input\n")
@@ -49,14 +44,16 @@ def test_a_job_survives_faults_at_every_step(bench):
     assert arrived == {"out": "input\n", "err": "", "new": "made\n", "in": "INPUT\n"}
     assert bench.source.value("ExitCode") == 3
     assert list(bench.temp.iterdir()) == []
+    assert "sqs" not in {call.service for call in bench.box.calls}
 
 
 def test_the_instance_gets_no_key_and_the_queue_no_url(bench):
     bench.submit("true")
     assert bench.translate()
     path = Path(bench.routed.string("EC2UserDataFile"))
-    manifest = bench.box.client("s3").get_object(Bucket=bench.bucket, Key=bench.key("manifest"))
-    assert b"made-up-secret" not in path.read_bytes() + manifest["Body"].read()
+    assert b"made-up-secret" not in path.read_bytes() + bench.read("manifest") + bench.read("links")
+    urls = json.loads(bench.read("links"))["urls"].values()
+    assert all(f"/{bench.bucket}/{bench.key('')}" in url for url in urls)
     assert "Signature" in path.read_text()
     assert "Signature" not in bench.routed.text
     assert path.parent.stat().st_mode & 0o077 == 0
@@ -99,67 +96,23 @@ def test_cleanup_reaches_what_a_killed_router_left(bench):
     bench.submit("true")
     assert bench.translate()
     assert bench.translate()
-    assert len(bench.leftovers()) == 8
+    assert len(bench.leftovers()) == 6
     bench.cleanup()
     bench.cleanup()
     assert bench.leftovers() == []
 
 
-def test_progress_only_goes_forward(bench):
-    bench.box.fail("sqs-twice")
-    bench.box.fail("sqs-shuffle")
-    bench.box.fail("sqs-miss", times=2)
-    bench.submit("sleep 600")
-    assert bench.translate()
-    bench.launch()
-    wait_until(lambda: "running" in bench.status())
-    queue = (bench.queues() - bench.queues_before).pop()
-    for late_or_forged in ("fetching", 'x"\nOwner = "root'):
-        bench.box.client("sqs").send_message(QueueUrl=queue, MessageBody=late_or_forged)
-    assert bench.status() == ""
-    bench.box.fail("500")
-    assert bench.status() == ""
-
-
-def test_the_result_needs_no_message(bench):
-    bench.box.fail("403", "SendMessage")
+def test_the_result_needs_no_heartbeat(bench):
     bench.submit("echo hello")
-    bench.run_instance()
+    assert bench.translate()
+    links = json.loads(bench.read("links"))
+    links["urls"]["PUT heartbeat"] += "0"
+    bench.write("links", json.dumps(links))
+    bench.launch()
+    bench.complete()
+    assert "heartbeat" not in bench.objects()
     assert bench.finalize()
     assert (bench.iwd / "out").read_text() == "hello\n"
-
-
-def status_after(bench, seconds):
-    """The routed job's status, after a poll so long into its run."""
-    bench.edit(bench.routed_id, JobStatus=2, JobCurrentStartDate=int(time.time()) - seconds)
-    bench.status()
-    return bench.routed.integer("JobStatus")
-
-
-def test_an_instance_that_never_boots_is_ended_only_when_s3_says_so(bench):
-    bench.submit("true")
-    assert bench.translate()
-    assert status_after(bench, 1700) == RUNNING
-    for kind in ("500", "403", "foreign", "cut", "reset-after"):
-        bench.box.fail(kind, "GetObject")
-        assert status_after(bench, 1900) == RUNNING
-        assert bench.routed.string("EC2Progress") == "booting"
-        bench.box.heal()
-    bench.box.fail("500", "ReceiveMessage")
-    assert status_after(bench, 1900) == REMOVED
-    assert "did not start the agent within 1800 s" in bench.source.string("EC2LastProblem")
-
-
-def test_a_long_job_that_sends_no_message_is_not_taken_for_one_that_never_booted(bench):
-    bench.box.fail("403", "SendMessage")
-    bench.submit("sleep 600")
-    assert bench.translate()
-    for kind in ("foreign", "500"):
-        bench.box.fail(kind, "DeleteObject", times=1)
-    bench.launch()
-    wait_until(lambda: any(call.action == "SendMessage" for call in bench.box.calls))
-    assert status_after(bench, 1900) == RUNNING
-    assert bench.routed.string("EC2Progress") == "fetching"
 
 
 def test_an_agent_takes_back_what_it_uploads_after_cleanup(bench):
@@ -179,6 +132,10 @@ def test_an_agent_takes_back_what_it_uploads_after_cleanup(bench):
     [
         ("echo why >&2", {"TransferOutput": "x"}, "its outputs: x: No such file", True),
         ("true", {"Cmd": "/no/such", "TransferExecutable": False}, "cannot start /no/such", False),
+        ("mkdir d; ln -s /usr d/l", {"TransferOutput": "d"}, "d/l: it is a link to a folder", True),
+        ("mkdir d; ln -s l d/l", {"TransferOutput": "d"}, "d/l: Too many levels", True),
+        ("rm -r $PWD", {}, "cannot collect the outputs", True),
+        ("sleep 120", {"AllowedExecuteDuration": 1}, "allowed_execute_duration of 1 s", False),
         ("exit 2", {"OnExitHold": True, "OnExitHoldReason": "as asked"}, "as asked", True),
     ],
 )
@@ -189,8 +146,98 @@ def test_holds_as_in_the_pool(bench, script, attributes, reason, ran):
     bench.cleanup()
     assert reason in bench.hold_reason()
     assert bench.source.value("EC2JobSuccessful") is ran
-    assert (bench.iwd / "err").exists() is ran
+    assert (bench.iwd / "err").exists() is (ran and "collect" not in reason)
     assert bench.leftovers() == []
+
+
+def test_odd_names_and_a_loop_of_links_come_home(bench):
+    bench.submit(r"ln -s loop loop; echo 1 >é; echo 2 >$(printf 'a\377')")
+    bench.run_instance()
+    assert "é".encode() in bench.read("report")  # escaped, long names would take thrice the room
+    assert bench.finalize()
+    assert {"é", os.fsdecode(b"a\xff")} < set(os.listdir(bench.iwd))
+
+
+def test_a_list_of_outputs_that_no_report_can_take_holds_the_job(bench, monkeypatch):
+    monkeypatch.setattr("ec2gahp.enhanced.manifest.MAX_REPORT_BYTES", 2**20 + 1000)
+    bench.submit("touch $(seq 100)")
+    bench.run_instance()
+    assert not bench.finalize()
+    assert "names is over the limit" in bench.hold_reason()
+
+
+def test_a_damaged_result_is_given_up_and_a_release_runs_the_job(bench):
+    bench.submit("echo hello")
+    bench.run_instance()
+    bench.write("outputs", b"jello\n")
+    assert not bench.finalize()
+    assert "release the job to run it again" in bench.hold_reason()
+    bench.cleanup()
+    bench.release()
+    bench.run_instance()
+    assert bench.finalize()
+    assert (bench.iwd / "out").read_text() == "hello\n"
+
+
+def test_a_full_temporary_folder_is_named(bench):
+    bench.submit("head -c 3000000 /dev/zero")
+    bench.run_instance()
+    script = bench.hooks / "finalize"
+    script.write_text(script.read_text().replace("\nPATH=", "\nulimit -f 1000\nPATH="))
+    assert bench.script("finalize", bench.finalize_input()).returncode == 1
+    assert f"Cannot write a temporary file in '{bench.temp}': File too" in bench.hold_reason()
+
+
+def test_interruptions_have_a_bound_of_their_own(bench):
+    bench.change_route(max_attempts=1, max_interruptions=3)
+    bench.submit("true")
+    for ending in (COMPLETED, HELD, COMPLETED):
+        assert bench.translate()
+        reason = {"EC2StatusReasonCode": "Server.SpotInstanceTermination", "HoldReasonCode": 41}
+        bench.edit(bench.routed_id, JobStatus=ending, **reason)
+        assert not (bench.status() if ending == HELD else bench.finalize())
+    assert not bench.translate()
+    assert "gave up after 3 spot interruptions" in bench.hold_reason()
+    bench.release()
+    assert bench.translate()
+    assert not bench.finalize()
+    assert not bench.translate()
+    assert "gave up after 1 attempt;" in bench.hold_reason()
+
+
+def test_the_history_has_the_type_that_was_launched(bench):
+    bench.change_route(instance_type="t3.micro,m5.large")
+    bench.submit("true")
+    bench.run_instance()
+    assert bench.finalize()
+    (instance,) = bench.box.instances()
+    found = bench.source.string("EC2InstanceName"), bench.source.string("EC2InstanceType")
+    assert found == (instance.id, "m5.large")
+
+
+@pytest.mark.parametrize(
+    ("code", "status"), [("Server.ScheduledStop", 3), ("Client.InternalError", 5)]
+)
+def test_a_hold_for_ec2s_own_trouble_becomes_another_attempt(bench, code, status):
+    bench.submit("true")
+    assert bench.translate()
+    bench.edit(bench.routed_id, JobStatus=HELD, HoldReasonCode=1, HoldReason=f"{code}: ended.")
+    bench.status()
+    assert bench.routed.integer("JobStatus") == status
+
+
+def test_a_hold_is_logged_once(bench):
+    submitted = "000 (001.000.000) 2026-01-01 10:00:00 Job submitted from host: <x>\n...\n"
+    (bench.iwd / "log").write_text(submitted)
+    (bench.iwd / "xml").write_text("<c></c>\n")
+    bench.submit("true", UserLog="xml", DAGManNodesLog=str(bench.iwd / "log"))
+    assert bench.translate()
+    bench.edit(SOURCE, JobStatus=HELD, HoldReason="by alice", HoldReasonCode=1)
+    bench.cleanup()
+    bench.cleanup()
+    events = list(htcondor2.JobEventLog(str(bench.iwd / "log")).events(stop_after=0))
+    assert [(int(e.type), e.get("HoldReason")) for e in events] == [(0, None), (12, "by alice")]
+    assert (bench.iwd / "xml").read_text() == "<c></c>\n"
 
 
 def test_max_retries_judges_the_jobs_own_exit_code(bench):
@@ -252,7 +299,7 @@ def test_an_outage_keeps_the_result(bench):
 @pytest.mark.parametrize(("fault", "held"), [("503", False), ("403", True)])
 def test_only_a_lasting_refusal_holds_at_translation(bench, fault, held):
     bench.submit("true")
-    bench.box.fail(fault, "CreateQueue")
+    bench.box.fail(fault, "PutObject")
     assert not bench.translate()
     assert bool(bench.hold_reason()) is held
     assert bench.leftovers() == []
@@ -268,7 +315,7 @@ def test_an_outage_during_cleanup_does_not_keep_the_instance(bench):
     assert bench.routed.value("JobStatus") == 3
     bench.edit(SOURCE, EnteredCurrentStatus=int(time.time()) - cleanup.PATIENCE_SECONDS)
     bench.cleanup()
-    assert bench.leftovers() == ["inputs", "manifest", "marker"]
+    assert bench.leftovers() == ["inputs", "links", "manifest"]
 
 
 def test_other_routes_are_left_alone(bench):
@@ -293,7 +340,8 @@ def test_status_loads_no_library(bench):
     assert bench.translate()
     bench.launch()
     assert " -S " in (bench.hooks / "status").read_text()  # so none can be found
-    done = wait_until(lambda: (done := bench.script("status", bench.routed.text)).stdout and done)
+    wait_until(lambda: "heartbeat" in bench.objects())
+    done = bench.script("status", bench.routed.text)
     assert Ad(done.stdout).string("EC2Progress") in ("fetching", "running")
 
 

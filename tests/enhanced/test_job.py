@@ -1,4 +1,3 @@
-import io
 import os
 
 import pytest
@@ -108,4 +107,4 @@ def looping(path):
 def test_inputs_that_cannot_be_sent(tmp_path, make, reason):
     make(tmp_path / "x")
     with pytest.raises(Unrunnable, match=reason):
-        inputs.pack(read(Iwd=str(tmp_path), TransferInput="x"), io.BytesIO())
+        inputs.plan(read(Iwd=str(tmp_path), TransferInput="x"))

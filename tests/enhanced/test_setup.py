@@ -1,77 +1,190 @@
+import json
+import subprocess
+import sys
 import uuid
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+from ec2gahp import cli
 from ec2gahp.enhanced import routes
-from ec2gahp.sandbox import IMAGE
-from tests.enhanced.bench import ec2gahp
+from ec2gahp.enhanced.routes import Size
+from ec2gahp.sandbox import IMAGE, Sandbox
 
 
-def setup(bench, folder, bucket, *more):
-    keys = ("--access-key-file", bench.keys[0], "--secret-key-file", bench.keys[1])
-    machine = ("--url", bench.box.url, "--ami", IMAGE, "--instance-type", "t3.micro")
-    return ec2gahp("enhanced", "setup", "--dir", folder, "--bucket", bucket, *keys, *machine, *more)
+class Admin:
+    """Runs `setup` in this process, which spares each run the loading of the SDK."""
+
+    def __init__(self, box, home, capfd):
+        self.box, self.capfd = box, capfd
+        self.folder, self.file = home / "new folder", home / "60.conf"
+        self.bucket = f"b-{uuid.uuid4()}"
+        self.key = home / "key"
+        self.key.write_text('{"AccessKeyId": "made-up", "SecretAccessKey": "made-up-too"}')
+
+    def run(self, *words):
+        words = ["setup", "--dir", self.folder, "--config", self.file, *words]
+        status = cli._run_subcommand("enhanced", list(map(str, words)))
+        self.out, self.said = self.capfd.readouterr()
+        return status
+
+    def add(self, *words):
+        keys = ("--access-key-file", self.key, "--secret-key-file", self.key)
+        types = () if "--instance-type" in words else ("--instance-type", "t3.micro")
+        place = ("--url", self.box.url, "--bucket", self.bucket)
+        return self.run(*place, *keys, "--ami", IMAGE, *types, *words)
+
+    @property
+    def routes(self):
+        return routes.load(self.folder)
+
+    def lifecycle(self):
+        return self.box.client("s3").get_bucket_lifecycle_configuration(Bucket=self.bucket)
 
 
-def rules(bench, bucket):
-    return bench.box.client("s3").get_bucket_lifecycle_configuration(Bucket=bucket)["Rules"]
+@pytest.fixture
+def admin(tmp_path, capfd):
+    with Sandbox() as box:
+        yield Admin(box, tmp_path, capfd)
 
 
-def test_routes_add_up_and_the_bucket_is_made_once(bench, tmp_path):
-    bucket, folder = f"new-{uuid.uuid4()}", tmp_path / "new folder"
-    bench.box.fail("reset-after", "CreateBucket", times=1)
-    assert setup(bench, folder, bucket).returncode == 0
-    done = setup(bench, folder, bucket, "--route", "Big", "--max-attempts", "2")
-    assert (done.returncode, done.stderr) == (0, "")
-    assert [(r.name, r.max_attempts) for r in routes.load(folder)] == [("default", 5), ("Big", 2)]
-    assert done.stdout.count("@=end") == 2
-    assert f"EC2E_HOOK_JOB_FINALIZE = {folder}/finalize\n" in done.stdout
-    (rule,) = rules(bench, bucket)
+def test_routes_add_up_keep_what_they_are_not_told_and_can_be_removed(admin):
+    admin.box.fail("reset-after", "CreateBucket", times=1)
+    options = ("--spot-price", ".05", "--subnet", "a, b", "--subnet", "c", "--tag", "a b=é=1")
+    more = ("--set", "EC2KeyPair=my-key", "--set", "Odd=1 + 1", "--set", "MaxJobs=7")
+    assert admin.add("--instance-type", "t3.micro,g4dn.xlarge", *options, *more) == 0
+    assert (admin.out, admin.said) == ("", "")
+    (first,) = admin.routes
+    assert (first.subnet, first.tags, first.max_jobs) == ("a,b,c", {"a b": "é=1"}, 7)
+    assert first.attributes == {"EC2KeyPair": '"my-key"', "Odd": "1 + 1"}
+    assert first.sizes == {"t3.micro": Size(2, 1024, 0), "g4dn.xlarge": Size(4, 16_384, 1)}
+    assert first.root_device.startswith("/dev/")
+    assert first.image_gib > 0
+    (rule,) = admin.lifecycle()["Rules"]
     assert (rule["Filter"], rule["Expiration"]) == ({"Prefix": "ec2gahp/"}, {"Days": 14})
 
+    assert admin.add("--route", "Big", "--max-attempts", "2") == 0
+    assert admin.run("--max-jobs", "9", "--subnet", "", "--set", "odd=", "--tag", "c=d") == 0
+    changes = {"max_jobs": 9, "subnet": "", "attributes": {"EC2KeyPair": '"my-key"'}}
+    assert admin.routes[0] == replace(first, **changes, tags=first.tags | {"c": "d"})
+    assert admin.file.read_text().count("@=end") == 2
+    assert f"EC2E_HOOK_JOB_FINALIZE = {admin.folder}/finalize\n" in admin.file.read_text()
 
-def test_a_buckets_own_rules_are_kept(bench, tmp_path):
-    theirs = {
-        "ID": "archive",
-        "Status": "Enabled",
-        "Filter": {"Prefix": "logs/"},
-        "Transitions": [{"Days": 30, "StorageClass": "GLACIER"}],
-    }
-    bench.box.client("s3").put_bucket_lifecycle_configuration(
-        Bucket=bench.bucket, LifecycleConfiguration={"Rules": [theirs]}
+    assert admin.run("--remove", "DEFAULT") == 0
+    assert [(route.name, route.max_attempts) for route in admin.routes] == [("Big", 2)]
+    assert "default" not in admin.file.read_text()
+    assert (admin.run("--remove", "Big"), admin.routes, admin.said) == (0, [], "")
+
+
+def test_added_lines_are_kept_or_named(admin):
+    assert admin.add() == 0
+    text = admin.file.read_text().replace("@end", 'SET EC2SpotPrice "0.05"\nSET X $(Y)\n@end')
+    edited = "\ufeff" + text.replace("== 5 &&", "== 5 && Trusted &&").replace("\n", "\r\n") + "# me"
+    admin.file.write_bytes(edited.encode())
+    assert admin.add("--route", "Other") == 2
+    named = [line.split(": ")[2][:12] for line in admin.said.splitlines()[1:]]
+    assert named == ["REQUIREMENTS", "SET X $(Y)", "# me"]
+    assert (admin.file.read_bytes(), len(admin.routes)) == (edited.encode(), 1)
+    assert admin.add("--route", "Other", "--force") == 0
+    assert admin.said.count("dropped") == 3
+    assert [route.spot_price for route in admin.routes] == ["0.05", ""]
+
+
+def test_a_failure_leaves_the_old_configuration(admin):
+    admin.box.fail("403", "s3")
+    assert admin.add() == 1
+    assert f"cannot prepare the bucket {admin.bucket}" in admin.said
+    assert (list(admin.folder.iterdir()), admin.file.exists()) == ([], False)
+    admin.box.heal()
+    assert admin.add() == 0
+    before = admin.routes, admin.file.read_text()
+    assert admin.run("--max-jobs", "1", "--config", admin.folder / "no/such") == 2
+    with admin.file.open("w") as redirected:  # as `>` does
+        words = ["enhanced", "setup", "--dir", admin.folder, "--max-jobs", "many"]
+        assert subprocess.run(
+            [sys.executable, "-m", "ec2gahp", *words], stdout=redirected
+        ).returncode
+    assert (admin.routes, admin.file.read_text()) == before
+    assert not list(admin.folder.glob(".*"))
+
+
+def test_the_image_and_the_types_are_checked_where_that_is_allowed(admin):
+    for words, complaint in {
+        ("--ami", "ami-00000000"): "ami-00000000",
+        ("--instance-type", "t3.micro,t3.mikro"): "t3.mikro",
+        ("--instance-type", "m6g.large"): "m6g.large cannot run",
+    }.items():
+        assert (admin.add(*words), admin.routes) == (1, [])
+        assert complaint in admin.said
+    assert admin.add() == 0
+    admin.box.fail("403", "ec2")
+    assert admin.run("--instance-type", "t3.micro,m5.large") == 0
+    assert "any job may get m5.large, whatever it requests" in admin.said
+    assert list(admin.routes[0].sizes) == ["t3.micro"]
+    assert admin.add("--route", "Blind", "--disk-size", "50") == 1
+
+
+@pytest.mark.parametrize("scope", [{"Filter": {"Prefix": "logs/"}}, {"Prefix": "logs/"}])
+def test_a_buckets_own_rules_keep_their_meaning(admin, scope):
+    transitions = [{"Days": 30, "StorageClass": "GLACIER"}]
+    theirs = {"ID": "archive", "Status": "Enabled", **scope, "Transitions": transitions}
+    least = {"TransitionDefaultMinimumObjectSize": "varies_by_storage_class"}
+    admin.box.client("s3").create_bucket(Bucket=admin.bucket)
+    admin.box.client("s3").put_bucket_lifecycle_configuration(
+        Bucket=admin.bucket, LifecycleConfiguration={"Rules": [theirs]}, **least
     )
-    assert setup(bench, tmp_path / "dir", bench.bucket).returncode == 0
-    kept, ours = rules(bench, bench.bucket)
+    assert admin.add() == 0
+    kept, ours = admin.lifecycle()["Rules"]
     assert (kept, ours["ID"]) == (theirs, "ec2gahp-leftovers")
+    assert admin.lifecycle().items() >= least.items()
 
 
-def test_a_refusal_writes_nothing(bench, tmp_path):
-    bench.box.fail("403")
-    done = setup(bench, tmp_path / "dir", "some-bucket")
-    assert (done.returncode, done.stdout) == (1, "")
-    assert "cannot prepare the bucket some-bucket" in done.stderr
-    assert list((tmp_path / "dir").iterdir()) == []
+def test_wrong_use(admin):
+    for words, complaint in {
+        ("--url", 'http://127.0.0.1:1/"\nX = 1'): "is not an http or https URL",
+        ("--bucket", "Not_A_Bucket"): "is not a bucket's name",
+        ("--route", "a b"): "is not letters",
+        ("--max-attempts", "0"): "is not a number",
+        ("--spot-price", "0,05"): "is not a price",
+        ("--subnet", ",".join(map(str, range(21)))): "up to 20",
+        ("--tag", "aws:x=1"): "is not a tag",
+        ("--set", "X"): "is not NAME=VALUE",
+        ("--set", "X=(1"): "is no ClassAd expression",
+        ("--set", "X=1\nY=2"): "X",
+        ("--set", "Owner=root"): "the hooks set this",
+        ("--remove", "x"): "takes no settings",
+    }.items():
+        assert (admin.add(*words), admin.out, admin.routes) == (2, "", [])
+        assert complaint in admin.said
+    assert admin.run("--ami", IMAGE) == 2
+    assert "the new route default needs --url, --access-key-file" in admin.said
+    admin.folder.chmod(0o777)
+    assert admin.add() == 2
+    assert "the router would ignore its hooks" in admin.said
 
 
-@pytest.mark.parametrize(
-    ("words", "complaint"),
-    [
-        (["--url", 'http://127.0.0.1:1/"\nX = 1'], "is not an http or https URL"),
-        (["--bucket", "Not_A_Bucket"], "is not a bucket's name"),
-        (["--route", "a b"], "is not letters"),
-        (["--max-attempts", "0"], "is not a number"),
-        ([], "the router would ignore its hooks"),
-    ],
-)
-def test_wrong_use(bench, tmp_path, words, complaint):
-    tmp_path.chmod(0o777)
-    done = setup(bench, tmp_path, "some-bucket", *words)
-    assert (done.returncode, done.stdout) == (2, "")
-    assert complaint in done.stderr
+SAMPLE = (Path(__file__).with_name("version-2") / "routes.json").read_text()
 
 
-@pytest.mark.parametrize("text", ["{", '{"version": 2, "routes": []}'])
+@pytest.mark.parametrize("value", [None, True, -1.5, ["x"]])
+def test_a_bad_setting_is_refused_by_name(tmp_path, value):
+    for name in routes.FIELDS:
+        document = json.loads(SAMPLE)
+        document["routes"][0][name] = value
+        (tmp_path / "routes.json").write_text(json.dumps(document))
+        with pytest.raises(ValueError, match=rf"cannot read .*routes\.json: {name}:"):
+            routes.load(tmp_path)
+
+
+@pytest.mark.parametrize("text", ["{", '{"version": 3, "routes": []}', SAMPLE.replace("ami", "a")])
 def test_unreadable_settings_are_named(tmp_path, text):
     (tmp_path / "routes.json").write_text(text)
     with pytest.raises(ValueError, match=r"cannot read .*routes\.json"):
         routes.load(tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_settings_open_as_windows_saves_them(tmp_path, encoding):
+    (tmp_path / "routes.json").write_text(SAMPLE, encoding, newline="\r\n")
+    assert routes.dumps(routes.load(tmp_path)) == SAMPLE

@@ -1,111 +1,90 @@
 """Fetch, run, upload, report. The user data shuts the instance down however this ends."""
 # ruff: noqa: UP006, UP035
 
-import contextlib
 import functools
 import json
 import os
 import pwd
 import sys
-import time
-from typing import Any, Dict, List, Tuple
+from typing import Any, Dict, List
 
 from . import files, process, web
-from .files import Json, Unfit
+from .files import Found, Json, Unfit
+from .heart import Heart
+from .links import Abandoned, Links
 
-VERSION = 1
+REPORT_VERSION = 1
 FETCH_SECONDS = 900
 UPLOAD_SECONDS = 3600  # a finished job is worth a longer wait
 
 
-class Abandoned(Exception):
-    """The job was removed or held, or its URLs have expired: no result can arrive."""
-
-
 class Agent:
-    def __init__(self, url: str) -> None:
-        self.url = url
-        self.manifest = web.persist("fetch the manifest", FETCH_SECONDS, self.read_manifest)
-        if self.manifest["version"] != VERSION:
-            raise SystemExit("the manifest has another version than this agent")
-
-    def read_manifest(self) -> Any:
-        with web.request("GET", self.url) as reply:
-            try:
-                return json.loads(reply.read().decode())
-            except ValueError:
-                raise web.Damaged("the reply is no manifest") from None
+    def __init__(self, links: Links) -> None:
+        self.links = links
+        self.manifest = links.use("GET manifest", FETCH_SECONDS, web.get_json)
+        self.heart = Heart(links, self.manifest)
 
     def serve(self) -> None:
-        report = {"version": VERSION}  # type: Json
+        report = {"version": REPORT_VERSION}  # type: Json
+        self.heart.start()
         try:
-            self.work(report)
-        except Abandoned:
-            raise
-        except Exception as error:
-            report.update(problem=str(error) or repr(error), retry=not isinstance(error, Unfit))
-        data = json.dumps(report).encode()
-        url = self.manifest["report"]["put"]
-        web.persist("report", UPLOAD_SECONDS, lambda: web.put(url, [data], len(data)))
+            try:
+                self.work(report)
+            except Abandoned:
+                raise
+            except Exception as error:
+                report.update(problem=str(error) or repr(error), retry=not isinstance(error, Unfit))
+            data = encoded(report)
+            self.links.use(
+                "PUT report", UPLOAD_SECONDS, lambda url: web.put(url, [data], len(data))
+            )
+        finally:
+            self.heart.stop()
 
     def work(self, report: Json) -> None:
-        marker = self.manifest["marker"]["delete"]
-        web.persist("delete the boot marker", FETCH_SECONDS, lambda: web.delete(marker))
-        self.tell("fetching")
         os.mkdir(files.SCRATCH)
-        web.persist("fetch the inputs", FETCH_SECONDS, lambda: files.fetch(self.manifest["inputs"]))
+        for bundle in self.manifest["inputs"]:
+            fetch = functools.partial(files.fetch, bundle)
+            self.links.use("GET " + bundle["object"], FETCH_SECONDS, fetch)
         before = files.stamps()
-        self.tell("running")
-        report["run"] = process.run(self.manifest["job"], self.check_running)
-        self.tell("uploading")
-        self.check_wanted()
-        found, report["missing"] = self.find_outputs(before)
-        url = self.manifest["outputs"]["put"]
-        digest = web.persist("upload the outputs", UPLOAD_SECONDS, lambda: files.upload(url, found))
+        self.heart.phase = "running"
+        report["run"] = process.run(self.manifest["job"], self.heart.usage, self.links.check_wanted)
+        self.heart.phase = "uploading"
+        self.links.refresh()
+        self.links.check_wanted()
+        missing = []  # type: List[str]
+        try:
+            found = self.find_outputs(before, missing)
+        except (OSError, RecursionError) as error:  # another run would leave the same
+            raise Unfit(f"cannot collect the outputs: {error}") from None
+        digest = self.links.use("PUT outputs", UPLOAD_SECONDS, lambda url: files.upload(url, found))
+        report["missing"] = missing[:5]
         report["outputs"] = {"files": [entry for _, entry in found], "sha256": digest}
 
-    def find_outputs(self, before: Dict[str, Any]) -> Tuple[List[Tuple[bytes, Json]], List[str]]:
+    def find_outputs(self, before: Dict[str, Any], missing: List[str]) -> List[Found]:
         job, outputs = self.manifest["job"], self.manifest["outputs"]
         wanted = outputs["wanted"]
         if wanted is None:
             changed = [name for name, now in files.stamps().items() if now != before.get(name)]
             wanted = [[name, name] for name in sorted(changed) if name != job["executable"]]
-        by_name = {}  # type: Dict[str, Tuple[bytes, Json]]
-        missing = []
-        for path, name in wanted:
-            try:
-                by_name.update((x[1]["name"], x) for x in files.find(files.in_scratch(path), name))
-            except OSError as error:
-                missing.append(f"{path}: {error.strerror}")
-        for name in filter(None, (job["stdout"], job["stderr"])):
-            by_name[name] = next(files.find(files.raw(name), name))
+        places = [(files.in_scratch(path), name) for path, name in wanted]
+        places += [(files.raw(name), name) for name in (job["stdout"], job["stderr"]) if name]
+        by_name = {
+            x[1]["name"]: x for path, name in places for x in files.find(path, name, missing)
+        }
         found = list(by_name.values())
         size = sum(entry["size"] or 0 for _, entry in found)
         if size > outputs["max_bytes"] or len(found) > outputs["max_files"]:
             raise Unfit(f"the outputs are over the limit: {size} bytes in {len(found)} files")
-        return found, missing
+        size = len(encoded([entry for _, entry in found]))
+        if size > outputs["max_list_bytes"]:
+            raise Unfit(f"the list of the outputs' names is over the limit: {size} bytes")
+        return found
 
-    def tell(self, phase: str) -> None:
-        url = self.manifest["progress"][phase]
-        with contextlib.suppress(web.Failed):  # progress is only a courtesy
-            web.persist("tell of progress", 3, lambda: web.touch(url))
 
-    def check_running(self) -> None:
-        if time.time() > self.manifest["deadline"]:
-            raise Unfit("the job was still running when its signed URLs were about to expire")
-        self.check_wanted()
-
-    def check_wanted(self) -> None:
-        try:
-            web.persist("look for the manifest", 0, lambda: web.touch(self.url))
-        except web.Failed as failure:
-            if failure.status in web.GONE:
-                raise Abandoned from None
-
-    def withdraw(self) -> None:
-        """Cleanup runs before the instance is stopped, so it can miss what we upload."""
-        for url in (self.manifest["outputs"]["delete"], self.manifest["report"]["delete"]):
-            web.persist("withdraw the result", 30, functools.partial(web.delete, url))
+def encoded(value: Any) -> bytes:
+    """A byte of a name that is not UTF-8 becomes JSON's escape for its surrogate."""
+    return json.dumps(value, ensure_ascii=False).encode("utf-8", "backslashreplace")
 
 
 def drop_privileges() -> None:
@@ -120,12 +99,16 @@ def drop_privileges() -> None:
 def main(url: str) -> None:
     os.umask(0o022)
     drop_privileges()
-    agent = Agent(url)
+    links = Links(url)
+    web.persist("GET links", FETCH_SECONDS, links.load)
     try:
-        agent.serve()
-        agent.check_wanted()
+        Agent(links).serve()
+        links.refresh()
+        links.check_wanted()
     except Abandoned:
-        agent.withdraw()
+        # Cleanup runs before the instance is stopped, so it can miss what we upload.
+        for what in ("heartbeat", "outputs", "report"):
+            links.use("DELETE " + what, 30, web.delete)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from . import pulse, web
 SCRATCH = b"scratch"
 CHUNK = 1 << 20
 Json = Dict[str, Any]
+Found = Tuple[bytes, Json]  # an output's path, and its entry in the report
 
 
 class Unfit(Exception):
@@ -37,10 +38,10 @@ def _chunks(source: Any, size: int, digest: Any) -> Iterator[bytes]:
         yield chunk
 
 
-def fetch(inputs: Json) -> None:
+def fetch(inputs: Json, url: str) -> None:
     digest = hashlib.sha256()
     past = time.time() - 2  # so that even an instant rewrite counts as a change
-    with web.request("GET", inputs["get"]) as reply:
+    with web.request("GET", url) as reply:
         for entry in inputs["files"]:
             path = in_scratch(entry["name"])
             if entry["size"] is None:
@@ -57,7 +58,8 @@ def fetch(inputs: Json) -> None:
 
 def stamps() -> Dict[str, Tuple[int, int]]:
     """The size and age of each file at the top of the scratch folder."""
-    files = ((_text(entry.name), entry.stat()) for entry in os.scandir(SCRATCH) if entry.is_file())
+    entries = (entry for entry in os.scandir(SCRATCH) if os.path.isfile(entry.path))
+    files = ((_text(entry.name), entry.stat()) for entry in entries)
     return {name: (status.st_size, status.st_mtime_ns) for name, status in files}
 
 
@@ -65,22 +67,33 @@ def _text(name: bytes) -> str:
     return name.decode("utf-8", "surrogateescape")
 
 
-def find(path: bytes, name: str) -> Iterator[Tuple[bytes, Json]]:
-    """A file, or a folder and all in it. Links to files are followed; other oddities left."""
-    status = os.stat(path)
-    entry = {"name": name, "mode": status.st_mode & 0o777, "size": status.st_size}  # type: Json
-    if stat.S_ISREG(status.st_mode):
-        open(path, "rb").close()  # unreadable is the job's fault, not the upload's
-        yield path, entry
-    elif stat.S_ISDIR(status.st_mode):
-        if name:
-            yield path, dict(entry, size=None)
-        for child in sorted(os.scandir(path), key=lambda child: child.name):
-            if child.is_file() or child.is_dir(follow_symlinks=False):
-                yield from find(child.path, os.path.join(name, _text(child.name)))
+def find(path: bytes, name: str, missing: List[str]) -> Iterator[Found]:
+    """A file, or a folder and all in it. What cannot be sent is added to `missing`."""
+    try:
+        status = os.stat(path)
+        entry = {"name": name, "mode": status.st_mode & 0o777, "size": status.st_size}  # type: Json
+        if stat.S_ISREG(status.st_mode):
+            open(path, "rb").close()  # unreadable is the job's fault, not the upload's
+            yield path, entry
+        elif stat.S_ISDIR(status.st_mode):
+            if name:
+                yield path, dict(entry, size=None)
+            for child in sorted(os.scandir(path), key=lambda child: child.name):
+                if child.is_symlink() and os.path.isdir(child.path):
+                    missing.append(_shown(child.path) + ": it is a link to a folder")
+                else:
+                    yield from find(child.path, os.path.join(name, _text(child.name)), missing)
+        elif not stat.S_ISSOCK(status.st_mode):  # the pool too leaves sockets behind
+            missing.append(_shown(path) + ": it is neither a file nor a folder")
+    except OSError as error:
+        missing.append(f"{_shown(path)}: {error.strerror}")
 
 
-def upload(url: str, found: List[Tuple[bytes, Json]]) -> str:
+def _shown(path: bytes) -> str:
+    return _text(path[len(SCRATCH) + 1 :] if path.startswith(SCRATCH) else path)
+
+
+def upload(url: str, found: List[Found]) -> str:
     """Send the files' contents end to end, and return the checksum."""
     digest = hashlib.sha256()
     sizes = [(path, entry["size"]) for path, entry in found if entry["size"]]

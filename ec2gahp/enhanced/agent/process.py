@@ -14,8 +14,8 @@ from . import pulse
 from .files import SCRATCH, Json, Unfit, in_scratch, raw
 
 
-def run(job: Json, check: Callable[[], None]) -> Json:
-    """`check` is called every minute, and ends the job by raising."""
+def run(job: Json, live: Json, check: Callable[[], None]) -> Json:
+    """Each second, `live` gets the usage so far, and `check` may end the job by raising."""
     started, clock = time.time(), time.monotonic()
     try:
         child = _start(job)
@@ -32,11 +32,17 @@ def run(job: Json, check: Callable[[], None]) -> Json:
     waiter = threading.Thread(target=reap, daemon=True)
     waiter.start()
     try:
-        memory = _watch(child.pid, waiter, check)
+        while waiter.is_alive():
+            pulse.beat()
+            _measure(child.pid, live)
+            check()
+            if 0 < job["seconds"] < time.monotonic() - clock:
+                raise Unfit(f"the job exceeded its allowed_execute_duration of {job['seconds']} s")
+            waiter.join(1)
     finally:
         with contextlib.suppress(OSError):
             os.killpg(child.pid, signal.SIGKILL)  # stragglers would change the outputs
-    status, usage = ending["status"], ending["usage"]
+    status, usage, memory = ending["status"], ending["usage"], live["memory_kib"]
     # A child inherits our own peak, so the kernel's figure means something only above that.
     if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
         memory = max(memory, usage.ru_maxrss)
@@ -73,25 +79,16 @@ def _start(job: Json) -> "subprocess.Popen[bytes]":
         )
 
 
-def _watch(session: int, waiter: threading.Thread, check: Callable[[], None]) -> int:
-    memory, turns = _resident_kib(session), 0
-    while True:
-        waiter.join(1)
-        if not waiter.is_alive():
-            return memory
-        pulse.beat()
-        memory = max(memory, _resident_kib(session))
-        turns += 1
-        if turns % 60 == 0:
-            check()
-
-
-def _resident_kib(session: int) -> int:
+def _measure(session: int, live: Json) -> None:
     """All of the job's processes together; the kernel's own peak is that of the largest."""
-    pages = 0
+    pages = user = system = 0
     for pid in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].split()
             if int(fields[3]) == session:
                 pages += int(fields[21])
-    return pages * os.sysconf("SC_PAGE_SIZE") // 1024
+                user += int(fields[11]) + int(fields[13])  # with its children that have ended
+                system += int(fields[12]) + int(fields[14])
+    ticks, page = os.sysconf("SC_CLK_TCK"), os.sysconf("SC_PAGE_SIZE")
+    now = {"user_cpu": user / ticks, "system_cpu": system / ticks, "memory_kib": pages * page >> 10}
+    live.update((name, max(live[name], value)) for name, value in now.items())

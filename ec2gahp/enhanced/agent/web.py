@@ -3,6 +3,7 @@
 
 import contextlib
 import http.client
+import json
 import random
 import time
 import urllib.error
@@ -23,17 +24,24 @@ class Failed(Exception):
     status = 0
 
 
-def request(method: str, url: str, body: "Iterable[bytes] | None" = None, size: int = 0) -> Any:
+def request(method: str, url: str, seconds: int = 60, body: Any = None, size: int = 0) -> Any:
     headers = {}
     if body is not None:
         headers = {"Content-Length": str(size), "Content-Type": "application/octet-stream"}
-    return urllib.request.urlopen(
-        urllib.request.Request(url, body, headers, method=method), None, 60
-    )
+    asking = urllib.request.Request(url, body, headers, method=method)
+    return urllib.request.urlopen(asking, None, seconds)
 
 
-def put(url: str, body: Iterable[bytes], size: int) -> None:
-    with request("PUT", url, body, size) as reply:
+def get_json(url: str, seconds: int = 60) -> Any:
+    with request("GET", url, seconds) as reply:
+        try:
+            return json.loads(reply.read().decode())
+        except ValueError:
+            raise Damaged("the reply is not JSON") from None
+
+
+def put(url: str, body: Iterable[bytes], size: int, seconds: int = 60) -> None:
+    with request("PUT", url, seconds, body, size) as reply:
         if not reply.headers.get("ETag"):
             raise Damaged("the reply is not from S3")
 
@@ -44,35 +52,40 @@ def delete(url: str) -> None:
             raise Damaged("the reply is not from S3")
 
 
-def touch(url: str) -> None:
-    request("GET", url).close()
-
-
 def _status(error: urllib.error.HTTPError) -> int:
-    """410 stands for temporary keys that have expired, and all URLs with them."""
+    """410 stands for a URL that has expired. A 404 that is not S3's own means nothing."""
+    body = b""
     with contextlib.closing(error), contextlib.suppress(OSError, http.client.HTTPException):
-        if b"<Code>ExpiredToken<" in error.read(4096):
-            return 410
-    return error.code
+        body = error.read(4096)
+    if b"<Code>ExpiredToken<" in body or b"Request has expired" in body:
+        return 410
+    return 0 if error.code in GONE and b"<Code>NoSuch" not in body else error.code
+
+
+def once(attempt: Callable[[], T]) -> T:
+    try:
+        return attempt()
+    except urllib.error.HTTPError as error:
+        failure = Failed(f"HTTP {error.code}")
+        failure.status = _status(error)
+        raise failure from None
+    except (OSError, http.client.HTTPException, Damaged) as error:
+        raise Failed(f"{type(error).__name__}: {error}") from None
 
 
 def persist(what: str, seconds: float, attempt: Callable[[], T]) -> T:
-    """Repeat `attempt` through passing faults, for about `seconds` after the first."""
+    """Repeat `attempt` through transient faults, for about `seconds` after the first."""
     deadline = None
     pause = 0.2
     while True:
         pulse.beat()
-        failure = Failed()
         try:
-            return attempt()
-        except urllib.error.HTTPError as error:
-            failure.status, cause = _status(error), f"HTTP {error.code}"
-        except (OSError, http.client.HTTPException, Damaged) as error:
-            cause = f"{type(error).__name__}: {error}"
-        deadline = deadline or time.monotonic() + seconds
-        # S3 answers 400 to a stalled upload, so only these are final.
-        if failure.status in (403, *GONE) or time.monotonic() >= deadline:
-            failure.args = (f"could not {what}: {cause}",)
-            raise failure
+            return once(attempt)
+        except Failed as failure:
+            deadline = deadline or time.monotonic() + seconds
+            # S3 answers 400 to a stalled upload, so only these are final.
+            if failure.status in (403, *GONE) or time.monotonic() >= deadline:
+                failure.args = (f"the agent could not {what}: {failure}",)
+                raise
         time.sleep(random.uniform(pause / 2, pause))
         pause = min(2 * pause, 30)

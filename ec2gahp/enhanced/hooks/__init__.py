@@ -9,8 +9,9 @@ import os
 import signal
 import sys
 
-# The router has no time-out of its own. The long ones allow for 5 GB on a slow line.
-SECONDS = {"translate": 4 * 3600, "status": 8, "finalize": 4 * 3600, "cleanup": 300}
+# The router has no time-out of its own. The long ones allow for 5 GB on a slow line, and that of
+# status for a renewal that waits its turn.
+SECONDS = {"translate": 4 * 3600, "status": 90, "finalize": 4 * 3600, "cleanup": 300}
 
 
 class Declined(Exception):

@@ -9,8 +9,9 @@ import sys
 import time
 from pathlib import Path
 
-from ec2gahp.enhanced import attempt, schedd, store
-from ec2gahp.enhanced.ads import COMPLETED, IDLE, REMOVED, Ad, Value
+from ec2gahp.condor import ToolError
+from ec2gahp.enhanced import schedd, store, temporary, userlog
+from ec2gahp.enhanced.ads import COMPLETED, HELD, IDLE, REMOVED, Ad, Value
 from ec2gahp.enhanced.attempt import Attempt
 from ec2gahp.enhanced.hooks.finalize import DELIVERED
 from ec2gahp.failures import Failure, describe
@@ -27,6 +28,8 @@ def run(text: str, folder: str) -> str:
     source = schedd.read(routed.string("RoutedFromJobId")) or Ad(f"JobStatus = {REMOVED}")
     if source.integer("JobStatus") == COMPLETED and source.string("EC2Outcome") != DELIVERED:
         source = _rescue(source, routed)
+    if source.integer("JobStatus") == HELD:
+        userlog.note_hold(source)
     keep = source.string("EC2KeptResult") if source.integer("JobStatus") != REMOVED else ""
     try:
         asyncio.run(_sweep(Attempt.of(routed), keep))
@@ -40,8 +43,8 @@ def run(text: str, folder: str) -> str:
         _count_refusal(source)
     # Until it knows the instance, the grid manager may need the user data to find it.
     if routed.string("EC2InstanceName"):
-        attempt.remove_private_folder(Path(routed.string("EC2UserDataFile")).parent)
-    attempt.prune_private_folders()
+        temporary.remove_private_folder(Path(routed.string("EC2UserDataFile")).parent)
+    temporary.prune_private_folders()
     return ""
 
 
@@ -54,7 +57,7 @@ def _rescue(source: Ad, routed: Ad) -> Ad:
     """Finalize was killed or lost the schedd, and the job is about to leave without outputs."""
     reason = "release the job to deliver its result; the finalize hook did not finish"
     changes: dict[str, Value] = {
-        **schedd.hold_request(source.job_id, reason, routed.integer("EC2RunAttempts")),
+        **schedd.hold_request(source.job_id, reason, routed),
         "EC2KeptResult": routed.string("EC2Attempt"),
         "JobStatus": IDLE,
         "Managed": "Schedd",  # or a router that took the kill for success marks the job done
@@ -71,11 +74,11 @@ def _count_refusal(source: Ad) -> None:
     changes: dict[str, Value] = {"EC2Refusals": refusals}
     if refusals % MAX_REFUSALS == 0:
         reason = "the router could not submit the routed job; JobRouterLog says why"
-        changes |= schedd.hold_request(source.job_id, reason, source.integer("EC2RunAttempts"))
+        changes |= schedd.hold_request(source.job_id, reason, source)
     schedd.edit(source.job_id, changes)
 
 
 def _stop_instance(routed: Ad) -> None:
     if routed.integer("JobStatus") != COMPLETED:
-        with contextlib.suppress(schedd.Unreachable):  # as it is when an earlier try removed it
+        with contextlib.suppress(ToolError):  # as it is when an earlier try removed it
             schedd.remove(routed.job_id)

@@ -13,13 +13,15 @@ import contextlib
 import json
 import sys
 
-from ec2gahp.enhanced import delivery, figures, job, manifest, schedd, store
+from ec2gahp.condor import ToolError
+from ec2gahp.enhanced import bounds, delivery, figures, instance, job, manifest, schedd, store
 from ec2gahp.enhanced.ads import IDLE, Ad, Value, render, split
-from ec2gahp.enhanced.attempt import Attempt, spill_file
+from ec2gahp.enhanced.attempt import Attempt
 from ec2gahp.enhanced.delivery import Undeliverable
 from ec2gahp.enhanced.hooks import Declined
 from ec2gahp.enhanced.job import Job
 from ec2gahp.enhanced.manifest import BadReport, Bundle, Report
+from ec2gahp.enhanced.temporary import spill_file
 from ec2gahp.failures import TRANSIENT_MARK, Failure, describe, one_line
 
 RETRY_SECONDS = 300
@@ -44,7 +46,7 @@ def run(text: str, folder: str) -> str:
     if outcome == DELIVERED:
         return render(verdict)
     if outcome != RETRY:
-        verdict |= schedd.hold_request(source.job_id, problem, routed.integer("EC2RunAttempts"))
+        verdict |= schedd.hold_request(source.job_id, problem, routed.plus(verdict))
     schedd.edit(source.job_id, verdict | {"JobStatus": IDLE, "CompletionDate": 0})
     raise Declined(problem)
 
@@ -69,7 +71,7 @@ def _record(routed: Ad, verdict: Verdict) -> bool:
     """The figures go singly too, since a new router copies them to the source job again."""
     try:
         schedd.edit(routed.job_id, {**verdict, "EC2Verdict": json.dumps(verdict)})
-    except schedd.Unreachable as error:
+    except ToolError as error:
         print(f"ec2gahp finalize: {describe(error)}", file=sys.stderr)
         return False
     return True
@@ -77,8 +79,13 @@ def _record(routed: Ad, verdict: Verdict) -> bool:
 
 async def _judge(remote: store.Store, source: Ad, routed: Ad) -> Verdict:
     verdict: Verdict = {"EC2JobSuccessful": source.flag("EC2JobSuccessful")}
+    verdict |= await instance.identify(remote, source, routed)
+    report = None
     try:
-        report = await _fetch_report(remote, routed)
+        report = await _fetch_report(remote)
+        # The agent could not fetch the inputs, perhaps because a shared one is damaged.
+        verdict["EC2ResendInputs"] = True if report and report.retry and not report.run else None
+        report = report or _no_report(routed)
         if report.run:
             verdict |= {"EC2JobSuccessful": True, **figures.of(report.run, source)}
         if report.outputs:
@@ -89,34 +96,42 @@ async def _judge(remote: store.Store, source: Ad, routed: Ad) -> Verdict:
         outcome, problem = _outcome(report, source.plus(verdict))
     except BadReport as error:
         outcome, problem = RETRY, f"the instance's report is unusable: {error}"
+        if report:  # the job has run, and whether it may run twice is for its owner to say
+            outcome, problem = HOLD, f"release the job to run it again; its result is lost: {error}"
     except Exception as error:
         cause = str(error) if isinstance(error, Undeliverable) else describe(error)
         mark = f"{TRANSIENT_MARK} " if isinstance(error, Failure) and error.transient else ""
         outcome, problem = KEEP, f"{mark}release the job to deliver its result; {cause}"
+    if outcome == RETRY and not (report and report.outputs):
+        verdict |= bounds.interruption(routed)
     if outcome == KEEP and "NumJobCompletions" in verdict:
         # The delivery that succeeds will count this run.
         verdict["NumJobCompletions"] = source.integer("NumJobCompletions")
     return verdict | {"EC2Outcome": outcome, "EC2LastProblem": one_line(problem) or None}
 
 
-async def _fetch_report(remote: store.Store, routed: Ad) -> Report:
-    size = await remote.size("report")
-    if size is None:
-        how = routed.string("EC2StatusReasonCode") or "reason unknown"
-        problem = "the kept result has expired"
-        if phase := routed.string("EC2Progress"):
-            instance = routed.string("EC2InstanceName")
-            problem = f"the instance {instance} ended without a result ({how}; last seen {phase})"
-        return Report(run=None, outputs=None, missing=[], problem=problem, retry=True)
-    if size > manifest.MAX_REPORT_BYTES:
-        raise BadReport(f"it takes {size} bytes")
+def _no_report(routed: Ad) -> Report:
+    how = routed.string("EC2StatusReasonCode") or "reason unknown"
+    problem = "the kept result has expired"
+    if phase := routed.string("EC2Progress"):
+        name = routed.string("EC2InstanceName")
+        problem = f"the instance {name} ended without a result ({how}; last seen {phase})"
+    return Report(run=None, outputs=None, missing=[], problem=problem, retry=True)
+
+
+async def _fetch_report(remote: store.Store) -> Report | None:
+    if not (found := await remote.find("report")):
+        return None
+    if found.size > manifest.MAX_REPORT_BYTES:
+        raise BadReport(f"it takes {found.size} bytes")
     with spill_file() as (file, path):
-        await remote.download("report", path, size)
+        await remote.download("report", path, found.size)
         return manifest.read_report(file.read())
 
 
 async def _deliver(remote: store.Store, work: Job, outputs: Bundle) -> None:
-    if await remote.size("outputs") != outputs.size:
+    found = await remote.find("outputs")
+    if not found or found.size != outputs.size:
         raise BadReport("the outputs in S3 are missing or of another size")
     with spill_file() as (file, path):
         await remote.download("outputs", path, outputs.size)

@@ -1,58 +1,172 @@
-"""At each poll: report progress, and deal with a routed job that is held or never boots.
+"""At each poll: keep the URLs fresh, report progress, and end an attempt that is held or silent.
 
-Its script always exits 0, since a failure would freeze the job. It prints only changes, and only
-for a running job, because an update that the schedd rejects can fail another job's.
+Its script always exits 0, since a failure would freeze the job. It prints only changes, and none
+for a job that is leaving the queue, because an update that the schedd rejects can fail another's.
+Most polls only read the attempt's notes. All else is imported where it is needed.
 """
 
 import os
+import sys
 import time
 
-from ec2gahp.enhanced import progress
-from ec2gahp.enhanced.ads import HELD, RUNNING, Ad, render
+from ec2gahp.enhanced import notes
+from ec2gahp.enhanced.ads import HELD, IDLE, RUNNING, Ad, Value, render
+from ec2gahp.enhanced.notes import Notes
 
 _ABNORMAL_END = 41  # the grid manager's hold code for an instance that EC2 itself ended
+_LONGEST_PAUSE = 30  # between looks at the heartbeat
+_CONFIRMATION = 120  # several heartbeats, so that the agent has had its turn after an outage
+
+Changes = dict[str, Value]
 
 
 def run(text: str, folder: str) -> str:
     routed = Ad(text)
     if "EC2UserDataFile" not in routed or "EC2Attempt" not in routed:
         return ""
-    status, known = routed.integer("JobStatus"), routed.string("EC2Progress")
+    status, changes = routed.integer("JobStatus"), Changes()
     if status == HELD:
         _unstick(routed)
-    if status != RUNNING or known == progress.PHASES[-1]:
-        return ""
-    private = os.path.dirname(routed.string("EC2UserDataFile"))
+    elif "EC2ManifestVersion" not in routed:
+        changes = _watch_version_1(routed) if status == RUNNING else {}
+    elif status in (IDLE, RUNNING):
+        noted = Notes.of(routed)
+        _keep_urls_fresh(routed, noted)
+        changes = _watch(routed, noted) if status == RUNNING else _wait(routed)
+    return render({name: value for name, value in changes.items() if value != routed.value(name)})
+
+
+def _keep_urls_fresh(routed: Ad, noted: Notes) -> None:
+    files = notes.key_files(routed.string("EC2AccessKeyId"), routed.string("EC2SecretAccessKey"))
+    if time.time() < noted.ad.integer("RenewAt") and files == noted.ad.string("KeyFiles"):
+        return
+    import site
+
+    if sys.flags.no_site:  # the script spares Python the search for libraries
+        site.main()
+    from ec2gahp.enhanced import temporary
+    from ec2gahp.enhanced.attempt import Attempt
+    from ec2gahp.failures import Failure
+
+    # New keys make all of an owner's jobs due at once, and each renewal takes 80 MB.
+    with temporary.turn("renewal"):
+        now = time.time()
+        left = noted.ad.integer("Expires") - now
+        pause = min(30, left / 4) if left > 0 else 60
+        noted.update(KeyFiles=files, RenewAt=int(now + pause))  # for the case that it fails
+        from ec2gahp.enhanced import links
+
+        try:
+            links.renew(Attempt.of(routed), noted)
+        except Failure as failure:
+            print(f"ec2gahp status: cannot renew the URLs: {failure.message}", file=sys.stderr)
+
+
+def _wait(routed: Ad) -> Changes:
+    if routed.string("EC2InstanceName"):
+        return {"EC2Progress": "booting"}
+    problem = routed.string("EC2Problem")
+    return {"EC2Progress": f"waiting: {problem}" if problem else "waiting"}
+
+
+def _watch(routed: Ad, noted: Notes) -> Changes:
+    """Even HTTPS costs more than the rest of the hook, so we look less often as the job ages."""
+    now = int(time.time())
+    age = now - (routed.integer("JobCurrentStartDate") or now)
+    limits = routed.integer("EC2BootTimeout"), routed.integer("EC2SilenceTimeout")
+    pause = min(_LONGEST_PAUSE, age / 2, *(limit / 8 for limit in limits if limit))
+    changes = Changes()
+    if routed.string("EC2Progress").startswith("waiting"):
+        changes["EC2Progress"] = "booting"
+    if 0 <= now - noted.ad.integer("LookedAt") < pause:
+        return changes
+    from ec2gahp.enhanced import heartbeat, presigned
+
+    beat = heartbeat.read(presigned.get(*noted.request("HeartbeatUrl", heartbeat.HEAD_BYTES)))
+    noted.update(LookedAt=now, **({} if beat else {"QuietSince": None}))
+    if not beat:
+        return changes
+    quiet, limit = (beat.seen - beat.written, limits[1]) if beat.written else (age, limits[0])
+    if _is_overdue(noted, beat.seen, beat.written, quiet, limit):
+        report = presigned.get(*noted.request("ReportUrl", 1))
+        if report.found:  # it has finished, and either it hangs or EC2 is slow to say so
+            _end_attempt(routed, {"EC2KeptResult": routed.string("EC2Attempt")})
+        elif report.absent:
+            silent = f"sent no heartbeat for {limit} s (last seen {beat.phase or 'alive'})"
+            _give_up(routed, silent if beat.written else _never_booted(routed))
+        return {}
+    if beat.phase:
+        changes |= {"EC2Progress": beat.phase, "EC2LastHeard": beat.written}
+    if beat.memory_kib:  # the router copies these to the source job
+        changes |= {
+            "RemoteUserCpu": beat.user_cpu,
+            "RemoteSysCpu": beat.system_cpu,
+            "ResidentSetSize": beat.memory_kib,
+            "MemoryUsage": -(-beat.memory_kib // 1024),
+        }
+    return changes
+
+
+def _is_overdue(noted: Notes, seen: int, written: int | None, quiet: int, limit: int) -> bool:
+    """An outage also makes a heartbeat old. So S3 must answer each look of the last stretch."""
+    stretch = min(_CONFIRMATION, limit / 2)
+    if not limit or quiet < limit - stretch:
+        return False
+    since = noted.ad.integer("QuietSince")
+    if not since or noted.ad.value("LastBeat") != written:
+        noted.update(QuietSince=seen, LastBeat=written)
+        return False
+    return seen - since >= stretch
+
+
+def _watch_version_1(routed: Ad) -> Changes:
+    from ec2gahp.enhanced import version1
+
+    folder = os.path.dirname(routed.string("EC2UserDataFile"))
     started, limit = routed.integer("JobCurrentStartDate"), routed.integer("EC2BootTimeout")
-    phase = progress.furthest(known, progress.receive(private, started))
-    if phase == progress.PHASES[0] and started and 0 < limit < time.time() - started:
-        booted = progress.has_booted(private, started)
-        if booted:
-            phase = progress.PHASES[1]
+    phase = version1.phase(folder, started, routed.string("EC2Progress"))
+    if phase == version1.PHASES[0] and started and 0 < limit < time.time() - started:
+        if booted := version1.has_booted(folder, started):
+            phase = version1.PHASES[1]
         elif booted is not None:
-            instance, image = routed.string("EC2InstanceName"), routed.string("EC2AmiID")
-            problem = f"the instance {instance} did not start the agent within {limit} s"
-            _end_attempt(routed, f"{problem}; check that {image} has cloud-init and can reach S3")
-    return render({"EC2Progress": phase}) if phase != known else ""
+            _give_up(routed, _never_booted(routed))
+    return {"EC2Progress": phase}
 
 
-def _end_attempt(routed: Ad, problem: str) -> None:
-    """The router then lifts any hold that it has mirrored, and tries again."""
+def _never_booted(routed: Ad) -> str:
+    return (
+        f"did not start the agent within {routed.integer('EC2BootTimeout')} s; "
+        f"check that {routed.string('EC2AmiID')} has cloud-init and can reach S3"
+    )
+
+
+def _give_up(routed: Ad, what: str) -> None:
+    problem = f"the instance {routed.string('EC2InstanceName')} {what}"
+    _end_attempt(routed, {"EC2LastProblem": problem})
+
+
+def _end_attempt(routed: Ad, changes: Changes) -> None:
+    """The router then lifts any hold that it has mirrored, and translates the job again."""
     from ec2gahp.enhanced import schedd
 
-    schedd.edit(routed.string("RoutedFromJobId"), {"EC2LastProblem": problem})
+    schedd.edit(routed.string("RoutedFromJobId"), changes)
     schedd.remove(routed.job_id)
 
 
 def _unstick(routed: Ad) -> None:
     """The router mirrors this hold on the source job, where a release would not last."""
-    from ec2gahp.enhanced import schedd
+    from ec2gahp.aws.endings import Blame
+    from ec2gahp.enhanced import bounds, schedd
     from ec2gahp.failures import TRANSIENT_MARK
 
     source_id, reason = routed.string("RoutedFromJobId"), routed.string("HoldReason")
-    if routed.integer("HoldReasonCode") == _ABNORMAL_END or TRANSIENT_MARK in reason:
-        _end_attempt(routed, reason)
+    is_ec2s_doing = bounds.blame(routed) in (Blame.TROUBLE, Blame.INTERRUPTED)
+    if (
+        is_ec2s_doing
+        or routed.integer("HoldReasonCode") == _ABNORMAL_END
+        or TRANSIENT_MARK in reason
+    ):
+        _end_attempt(routed, {"EC2LastProblem": reason, **bounds.interruption(routed)})
     elif (source := schedd.read(source_id)) and source.flag("HoldCopiedFromTargetJob"):
         # As the source's own hold, it ends the attempt, and a release starts another.
-        attempts = routed.integer("EC2RunAttempts")
-        schedd.edit(source_id, {"HoldCopiedFromTargetJob": False, "EC2AttemptsAtHold": attempts})
+        schedd.edit(source_id, {"HoldCopiedFromTargetJob": False, **bounds.afresh(routed)})

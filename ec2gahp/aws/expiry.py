@@ -9,11 +9,13 @@ from ec2gahp.aws.documents import xml_root
 from ec2gahp.model import Reply
 
 
-def rules(reply: Reply) -> list[dict[str, Any]]:
+def configuration(reply: Reply) -> dict[str, Any]:
+    """`Rules`, and the settings that S3 sends beside them as headers."""
     from botocore import loaders, model, parsers
 
     xml_root(reply, "LifecycleConfiguration")
     service = model.ServiceModel(loaders.Loader().load_service_model("s3", "service-2"))
     shape = service.operation_model("GetBucketLifecycleConfiguration").output_shape
-    response = {"status_code": reply.status, "headers": {}, "body": reply.body}
-    return list(parsers.create_parser("rest-xml").parse(response, shape).get("Rules", []))
+    response = {"status_code": reply.status, "headers": reply.headers, "body": reply.body}
+    parsed = parsers.create_parser("rest-xml").parse(response, shape)
+    return {name: value for name, value in parsed.items() if name in shape.members}

@@ -1,0 +1,1 @@
+"""`ec2gahp enhanced setup`: the routes, the bucket, the hooks and HTCondor's configuration."""

@@ -1,0 +1,69 @@
+"""What the hooks keep on the schedd's machine, each for the job's owner alone."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import tempfile
+import time
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from ec2gahp.failures import Failure
+from ec2gahp.files import file_failure, open_private
+
+_FOLDER_PREFIX = "ec2gahp-attempt-"
+_STALE_SECONDS = 14 * 86_400  # a folder in use changes at least daily
+
+
+def root() -> str:
+    return os.environ.get("TMPDIR") or "/var/tmp"  # /tmp is often memory, and lost at a reboot
+
+
+@contextlib.contextmanager
+def spill_file() -> Iterator[tuple[BinaryIO, str]]:
+    """Disk space for a bundle, and a path to it. It has no name, so a kill leaves nothing."""
+    try:
+        with tempfile.TemporaryFile(dir=root()) as file:
+            path = f"/proc/self/fd/{file.fileno()}"
+            try:
+                yield file, path
+            except Failure as failure:
+                message = failure.message.replace(f"'{path}'", f"a temporary file in '{root()}'")
+                raise failure.replace(message=message) from None
+    except OSError as error:
+        raise file_failure("write a temporary file in", root(), error) from None
+
+
+@contextlib.contextmanager
+def turn(subject: str) -> Iterator[None]:
+    """Wait for the owner's other hooks that are busy with the same subject.
+
+    This only spares work, so a hook that cannot have the lock goes on without it.
+    """
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):
+            descriptor = open_private(f"{root()}/ec2gahp-{os.getuid()}.lock", os.O_RDWR)
+            stack.callback(os.close, descriptor)
+            fcntl.lockf(descriptor, fcntl.LOCK_EX, 1, zlib.crc32(subject.encode()))
+        yield
+
+
+def new_private_folder() -> Path:
+    """For the attempt's presigned URLs: in a job ad, every user of the schedd could read them."""
+    return Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX, dir=root()))
+
+
+def remove_private_folder(folder: Path) -> None:
+    if folder.name.startswith(_FOLDER_PREFIX):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def prune_private_folders() -> None:
+    for folder in Path(root()).glob(f"{_FOLDER_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            status = folder.lstat()
+            if status.st_uid == os.getuid() and status.st_mtime < time.time() - _STALE_SECONDS:
+                remove_private_folder(folder)

@@ -1,0 +1,78 @@
+"""Attempts that release 1.0.0 started, and its scripts, after an upgrade in place."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import pytest
+
+from ec2gahp.enhanced import routes
+from ec2gahp.enhanced.ads import REMOVED, RUNNING, Ad
+from ec2gahp.sandbox import IMAGE
+from tests.enhanced.bench import ec2gahp, wait_until
+from tests.enhanced.release import Installation
+
+SAMPLE = json.loads((Path(__file__).with_name("version-1") / "manifest.json").read_text())
+
+
+@pytest.fixture
+def release(bench, tmp_path):
+    (bench.hooks / "routes.json").unlink()
+    old = Installation(tmp_path / "installation")
+    old.configuration = old.run(
+        *("enhanced", "setup", "--dir", bench.hooks, "--url", bench.box.url, "--ami", IMAGE),
+        *("--access-key-file", bench.keys[0], "--secret-key-file", bench.keys[1]),
+        *("--instance-type", "t3.micro", "--bucket", bench.bucket),
+    )
+    return old
+
+
+def test_attempts_in_flight_go_on_and_their_queues_go(bench, release):
+    def poll(seconds=0):
+        started = int(time.time()) - seconds
+        bench.edit(bench.routed_id, JobStatus=RUNNING, JobCurrentStartDate=started)
+        for url_file in Path(bench.routed.string("EC2UserDataFile")).parent.glob("*-url"):
+            os.utime(url_file, (0, 0))
+        return Ad(bench.script("status", bench.routed.text).stdout).string("EC2Progress")
+
+    attempts = {}
+    for name in ("orphan", "never boots", "runs"):
+        bench.submit("echo hello")
+        attempts[name] = bench.source, bench.script("translate", bench.translate_input()).stdout
+    assert len(bench.queues() - bench.queues_before) == 3
+    release.upgrade()
+
+    bench.enqueue(attempts["runs"][1])
+    assert json.loads(bench.read("manifest")).keys() == SAMPLE.keys()
+    bench.launch()
+    wait_until(lambda: not bench.box.alive())
+    assert poll() == "uploading"
+    bench.complete()
+    assert bench.finalize()
+    assert (bench.iwd / "out").read_text() == "hello\n"
+
+    bench.submit("true")
+    bench.enqueue(attempts["never boots"][1])
+    poll(1900)
+    assert bench.routed.integer("JobStatus") == REMOVED
+    bench.cleanup()
+
+    # The router died before it had submitted this one. The old script translates the job anew.
+    bench.submit("true", GlobalJobId=attempts["orphan"][0].string("GlobalJobId"))
+    bench.enqueue(bench.script("translate", bench.translate_input()).stdout)
+    assert "links" in bench.objects()
+    bench.cleanup()
+    assert bench.leftovers() == []
+
+
+def test_setup_takes_over_a_configuration_that_was_edited_as_the_docs_advised(bench, release):
+    file = bench.temp / "60-ec2-enhanced.conf"
+    added = '  SET EC2SpotPrice "0.05"\n  SET EC2BootTimeout 3600\n  SET EC2KeyPair "admin"\n@end'
+    file.write_text(release.configuration.replace("@end", added).replace("= 100\n", "= 7\n"))
+    done = ec2gahp("enhanced", "setup", "--dir", bench.hooks, "--config", file)
+    assert (done.returncode, done.stderr.count("took into the route default")) == (0, 4)
+    (route,) = routes.load(bench.hooks)
+    assert (route.spot_price, route.boot_timeout, route.max_jobs) == ("0.05", 3600, 7)
+    assert (route.attributes, list(route.sizes)) == ({"EC2KeyPair": '"admin"'}, ["t3.micro"])
+    assert "SET" not in file.read_text()
