@@ -11,6 +11,7 @@
         box.fail("403", "TerminateInstances", naming=instance_id)
         box.calls               # .service .action .params .headers .status .code .fault .hidden
         box.struck("lag")       # how often a kind has hit
+        box.missed()            # the faults that never have
 
 The true state, whatever the faults:
 

@@ -88,9 +88,17 @@ class Sandbox:
     def heal(self, kind: str | None = None) -> None:
         self._faults.heal(kind)
 
+    def faults(self) -> list[Fault]:
+        """Those that can still strike."""
+        return self._faults.active()
+
     def struck(self, kind: str) -> int:
         """How often faults of this kind have hit, healed ones included."""
-        return self._faults.struck[kind]
+        return sum(fault.hits for fault in self._faults.history if fault.kind == kind)
+
+    def missed(self) -> list[Fault]:
+        """The faults that have never hit."""
+        return [fault for fault in self._faults.history if not fault.hits]
 
     def require_keys(self, access_key: str, secret_key: str, token: str | None = None) -> None:
         """Accept these keys, and from now on only keys that were named here."""

@@ -2,9 +2,9 @@
 
 import math
 import random
+import shlex
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -82,8 +82,14 @@ class Fault:
     rate: float | None
     naming: str | None  # the value of one of the call's parameters
     details: dict[str, Any]
+    hits: int = 0
     since: float = field(default_factory=time.monotonic)
     healed: threading.Event = field(default_factory=threading.Event)
+
+    def __str__(self) -> str:
+        values = {name: getattr(self, name) for name in _FOR_ALL} | self.details
+        pairs = (f"{name}={shlex.quote(str(v))}" for name, v in values.items() if v is not None)
+        return " ".join(filter(None, (self.kind, self.action, *pairs)))
 
     def fits(self, call: Call | None) -> bool:
         names = (None, call.action, call.service) if call else (None,)
@@ -134,13 +140,14 @@ def _checked(kind: str, name: str, value: Any) -> Any:
 class Faults:
     def __init__(self, seed: int) -> None:
         self.random = random.Random(seed)
-        self.struck: Counter[str] = Counter()
+        self.history: list[Fault] = []  # healed ones too
         self._faults: list[Fault] = []
         self._lock = threading.Lock()
 
     def add(self, fault: Fault) -> None:
         with self._lock:
             self._faults.append(fault)
+            self.history.append(fault)
 
     def heal(self, kind: str | None = None) -> None:
         with self._lock:
@@ -149,8 +156,11 @@ class Faults:
                     fault.healed.set()
             self._faults = [fault for fault in self._faults if not fault.healed.is_set()]
 
+    def active(self) -> list[Fault]:
+        return [fault for fault in self._faults if fault.times != 0]
+
     def armed(self, *kinds: str) -> bool:
-        return any(fault.kind in kinds and fault.times != 0 for fault in self._faults)
+        return any(fault.kind in kinds for fault in self.active())
 
     def strike(
         self, kinds: str | Collection[str], call: Call | None = None, where: Test = bool
@@ -173,5 +183,5 @@ class Faults:
             if fault.rate is None or self.random.random() < fault.rate:
                 if fault.times:
                     fault.times -= 1
-                self.struck[fault.kind] += 1
+                fault.hits += 1
                 yield fault

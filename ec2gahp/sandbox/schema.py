@@ -33,6 +33,12 @@ def check_parameters(service: str, action: str, params: Mapping[str, Any]) -> No
     model.check(model.inputs[action], params if model.protocol == "json" else _nested(params), "")
 
 
+def names() -> set[str]:
+    """Every service of the sandbox, and every action of those."""
+    services = (*_SERVICES, "s3", "lambda")
+    return {name for service in services for name in (service, *load(service).inputs)}
+
+
 def package_data(package: str, pattern: str) -> Any:
     """A package's last JSON file that matches, without the seconds that importing it takes."""
     spec = importlib.util.find_spec(package)

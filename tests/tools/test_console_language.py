@@ -39,6 +39,8 @@ def test_any_values_survive_the_short_form(data):
         ("start-spot 0.1 image=ami-1", {"image": "ami-1", "price": "0.1"}),
         ("start ami-1 groups=a groups=b", {"image": "ami-1", "groups": ("a", "b")}),
         ("start ami-1 parameters=A.1=b=c", {"image": "ami-1", "parameters": (("A.1", "b=c"),)}),
+        ("start type=a, b, c ami-1 type=d,e", {"image": "ami-1", "type": "a,b,c,d,e"}),
+        ("start zone='a, b' subnet=c, key=d", {"zone": "a, b", "subnet": "c,", "key": "d"}),
         ("start ami-1 token=", {"image": "ami-1", "token": None}),
         (
             "create-tags i-1 Name='a b' tags=url=x",

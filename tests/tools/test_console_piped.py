@@ -58,6 +58,7 @@ def test_a_short_line_avoids_the_ids_of_raw_ones(tool, account, box, key_files):
         ("EC2_VM_STOP x", "E EC2_VM_STOP: the request id must be a positive integer"),
         ("start ami-1", "[1] start failed: E_HTTP_RESPONSE_NOT_200 (400): InvalidAMIID"),
         ("start ami-1 typ=x", "start: there is no field typ (did you mean type?)"),
+        ("fault 500", "fault: it needs a console that was started with --sandbox"),
         ("help stpo", "help: there is no such command (did you mean stop?)"),
     ],
 )
@@ -73,6 +74,46 @@ def test_retries_are_shown(tool, account, box):
     done = tool("console", *account(box.url), input="server-type\n")
     assert re.findall(r"\[1\] attempt (\d) failed; again in", done.stdout) == ["1", "2"]
     assert done.returncode == 0
+
+
+def test_faults_are_added_listed_and_cleared(tool):
+    lines = [
+        "fault 500:RunInstances,times=1",
+        "fault error DescribeInstances code=Blocked 'message=a, b'",
+        f"start {IMAGE}",
+        "status-all",
+        "fault",
+        "heal error",
+        "status-all",
+    ]
+    shown = tool("console", "--sandbox", input="\n".join(lines)).stdout
+    expected = [
+        "fault 500 RunInstances times=1",
+        "[1] attempt 1 failed",
+        "[1] start: i-",
+        "[2] status-all failed",
+        "\nfault error DescribeInstances code=Blocked message='a, b'\nKinds: ",
+        "No faults.",
+        "[3] status-all: 1 row",
+    ]
+    assert re.search(".*".join(map(re.escape, expected)), shown, re.DOTALL), shown
+
+
+def test_a_wrong_fault_is_explained(tool):
+    complaints = {
+        "fault throtle": "did you mean throttle?",
+        "fault 500 RunInstance": "did you mean RunInstances?",
+        "fault 500 times=x": "times must be a whole number",
+        "fault 500 ec2 s3": "not 's3'",
+        "fault ,": "no such kind",
+        "fault tls": "serves TLS",
+        "heal quake": "no such kind",
+        "heal": "No faults.",
+    }
+    done = tool("console", "--sandbox", input="\n".join(complaints))
+    for line, complaint in zip(done.stdout.splitlines(), complaints.values(), strict=True):
+        assert complaint in line
+    assert done.returncode == 1
 
 
 def test_control_characters_are_shown_and_not_obeyed(tool, account, box):

@@ -48,6 +48,21 @@ def test_a_first_visit_to_the_sandbox_needs_little_more_than_tab(terminal, tmp_p
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["console-history"]
 
 
+def test_a_retry_is_watched_by_hand(terminal):
+    screen = terminal("console", "--sandbox")
+    screen.is_editing("")
+    screen.type("fault thr\t")
+    screen.is_editing("fault throttle")
+    screen.type(" RunInst\t")
+    screen.is_editing("fault throttle RunInstances")
+    screen.type(f"\rstart {IMAGE}\r")
+    screen.shows("[1] attempt 1 failed; again in")
+    screen.type("heal \t")
+    screen.is_editing("heal throttle")
+    screen.type("\r")
+    screen.shows("[1] start: i-")
+
+
 def test_retries_and_results_leave_the_typed_line_whole(console, box):
     box.fail("500")
     screen = console()

@@ -6,8 +6,7 @@ import contextlib
 import os
 import signal
 import sys
-import tempfile
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from ec2gahp import client, settings
 from ec2gahp.aws import endpoints
@@ -17,6 +16,9 @@ from ec2gahp.tools.console import script
 from ec2gahp.tools.console.conversation import Conversation, converse
 from ec2gahp.tools.console.language import ACCOUNT_FIELDS
 from ec2gahp.tools.terminal import paint
+
+if TYPE_CHECKING:
+    from ec2gahp.tools.console.sandbox import Controls
 
 EXAMPLE = """ec2gahp console --sandbox
   echo status-all | ec2gahp console --url https://ec2.us-east-1.amazonaws.com/ \\
@@ -40,9 +42,9 @@ def run(arguments: argparse.Namespace) -> int:
     command = [arguments.server] if arguments.server else client.OUR_SERVER
     environ = os.environ | {"_CONDOR_EC2_GAHP_LOG_JSON": "true"}
     with contextlib.ExitStack() as stack:
-        image = _enter_sandbox(stack, account, environ) if arguments.sandbox else None
+        sandbox = _enter_sandbox(stack, account, environ) if arguments.sandbox else None
         try:
-            return asyncio.run(_run(converse(command, environ, account), image))
+            return asyncio.run(_run(converse(command, environ, account, sandbox)))
         except client.ServerError as error:
             print(paint(f"ec2gahp console: {error}"), file=sys.stderr)
             return 1
@@ -50,9 +52,7 @@ def run(arguments: argparse.Namespace) -> int:
             return 1
 
 
-async def _run(
-    starting: contextlib.AbstractAsyncContextManager[Conversation], image: str | None
-) -> int:
+async def _run(starting: contextlib.AbstractAsyncContextManager[Conversation]) -> int:
     task = asyncio.current_task()
     assert task
     for number in (signal.SIGTERM, signal.SIGHUP):  # restore the terminal, and clean up
@@ -63,23 +63,14 @@ async def _run(
         from ec2gahp.tools.console import prompt  # slow to import
 
         state_dir = (await asyncio.to_thread(settings.load)).state_dir
-        return await prompt.run(conversation, state_dir, image)
+        return await prompt.run(conversation, state_dir)
 
 
 def _enter_sandbox(
     stack: contextlib.ExitStack, account: dict[str, str], environ: dict[str, str]
-) -> str:
-    """Point the account and the server's environment at a sandbox, and return its image."""
+) -> "Controls":
     try:
-        from ec2gahp.sandbox import IMAGE, Sandbox
+        from ec2gahp.tools.console import sandbox
     except ModuleNotFoundError as error:
         raise bad_argument(f"{error}; install ec2gahp with its extra [sandbox].") from None
-    folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ec2gahp-")))
-    account["url"] = stack.enter_context(Sandbox(keep_calls=False)).url
-    for part in ("access", "secret"):
-        (folder / part).write_text(f"made-up-{part}-key\n")
-        account[f"{part}_key_file"] = str(folder / part)
-    environ["_CONDOR_EC2_GAHP_STATE_DIR"] = str(folder)  # the real ledger must not hear of it
-    bypassed = environ.get("no_proxy") or environ.get("NO_PROXY", "")
-    environ["no_proxy"] = "*" if bypassed == "*" else f"127.0.0.1,{bypassed}"
-    return IMAGE
+    return stack.enter_context(sandbox.serve(account, environ))

@@ -1,6 +1,7 @@
 """Tab: commands and fields from the table, ids from earlier results, and paths."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
 
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion, PathCompleter
 from prompt_toolkit.document import Document
@@ -11,6 +12,9 @@ from ec2gahp.tools.console import language
 from ec2gahp.tools.console.manual import summary
 from ec2gahp.wire.fields import Field, fields_of
 from ec2gahp.wire.session import COMMON_COMMANDS
+
+if TYPE_CHECKING:
+    from ec2gahp.tools.console.sandbox import Controls
 
 _SHORT = {name: summary(command) for name, command in language.SHORT_COMMANDS.items()}
 _RAW = {name: summary(command) for name, command in COMMANDS.items()} | {
@@ -24,18 +28,23 @@ _ID_PREFIXES = {
     "request": ("sir-",),
     "fleet": ("sfr-",),
     "resource": ("i-", "sir-", "sfr-"),
+    "subnet": ("subnet-",),
+    "zone": ("us-",),
 }
 
 
 class CommandCompleter(Completer):
-    def __init__(self, resources: Collection[str]) -> None:
+    def __init__(self, resources: Collection[str], sandbox: "Controls | None" = None) -> None:
         self._resources = resources
+        self._sandbox = sandbox
 
     def get_completions(self, document: Document, event: CompleteEvent) -> Iterable[Completion]:
         head, _, word = document.current_line_before_cursor.rpartition(" ")
         before = head.split()
         if before in ([], ["help"]):
             return _starting(word, _RAW if word[:1].isupper() else _SHORT | language.OWN_WORDS)
+        if self._sandbox and before[0].lower() in language.SANDBOX_WORDS:
+            return _starting(word, dict.fromkeys(self._sandbox.choices(before), ""))
         if command := language.short_command(before[0]):
             return self._arguments(command, before[1:], word, event)
         return _starting(word, dict.fromkeys(self._resources, "")) if word else ()
@@ -60,7 +69,8 @@ class CommandCompleter(Completer):
         if language.is_path(field):
             return PathCompleter(expanduser=True).get_completions(Document(text), event)
         prefixes = _ID_PREFIXES.get(field.name, ())
-        return _starting(text, {name: "" for name in self._resources if name.startswith(prefixes)})
+        names = {name: "" for name in self._resources if name.startswith(prefixes)}
+        return _starting(text.rpartition(",")[2], names)
 
 
 def _open_fields(command: type[Command], words: list[str]) -> list[Field]:

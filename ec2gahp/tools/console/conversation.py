@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import re
 from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ec2gahp import client
 from ec2gahp.client import Client, Result, ServerError
@@ -16,6 +16,9 @@ from ec2gahp.tools.console.language import Mistake
 from ec2gahp.tools.terminal import Style, paint
 from ec2gahp.wire import codec, fields
 from ec2gahp.wire.session import COMMON_COMMANDS
+
+if TYPE_CHECKING:  # it needs the extra `sandbox`
+    from ec2gahp.tools.console.sandbox import Controls
 
 _ANSWER_SECONDS = 20  # as long as the grid manager waits for a return line
 _LAST_WORDS_SECONDS = 1
@@ -29,11 +32,15 @@ class Pending(NamedTuple):
 
 
 class Conversation:
-    def __init__(self, server: Client, account: Mapping[str, str]) -> None:
+    def __init__(
+        self, server: Client, account: Mapping[str, str], sandbox: "Controls | None"
+    ) -> None:
         self.server = server
         self.account = account
+        self.sandbox = sandbox
         self.pending: list[Pending] = []
-        self.resources: dict[str, None] = {}  # the ids that results have named, for completion
+        # For completion: the sandbox's own ids, and those that results have named.
+        self.resources = dict.fromkeys(sandbox.names if sandbox else ())
         self.echoes_raw = False
         self.announcing = True  # else results come only on RESULTS
         self.has_failed = False
@@ -54,6 +61,8 @@ class Conversation:
                 show(*manual.explain("".join(rest)))
             elif text.lower() in ("quit", "exit"):
                 await self._quit(raw=text == "QUIT")
+            elif word.lower() in language.SANDBOX_WORDS:
+                show(*self._control(word.lower(), text))
             elif command := language.short_command(word):
                 await self._send(self._expand(command, text), raw=False)
             elif text and not text.startswith("#"):
@@ -72,6 +81,11 @@ class Conversation:
                 raise ServerError("the server has exited")
             self._settled.clear()
             await self._settled.wait()
+
+    def _control(self, word: str, text: str) -> list[str]:
+        if not self.sandbox:
+            raise Mistake("it needs a console that was started with --sandbox")
+        return self.sandbox.fault(text) if word == "fault" else self.sandbox.heal(text)
 
     async def _quit(self, raw: bool) -> None:
         self.has_quit = True
@@ -130,7 +144,10 @@ class Conversation:
 
 @contextlib.asynccontextmanager
 async def converse(
-    command: Sequence[str], environ: Mapping[str, str], account: Mapping[str, str]
+    command: Sequence[str],
+    environ: Mapping[str, str],
+    account: Mapping[str, str],
+    sandbox: "Controls | None",
 ) -> AsyncIterator[Conversation]:
     async with contextlib.AsyncExitStack() as stack:
         try:
@@ -144,7 +161,7 @@ async def converse(
         assert server.process.stderr
         relaying = asyncio.create_task(_relay(server.process.stderr))
         try:
-            yield Conversation(server, account)
+            yield Conversation(server, account, sandbox)
         finally:
             await stack.aclose()
             await asyncio.wait([relaying], timeout=_LAST_WORDS_SECONDS)

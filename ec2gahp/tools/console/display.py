@@ -6,7 +6,7 @@ import sys
 
 from ec2gahp.client import Result
 from ec2gahp.commands.table import COMMANDS
-from ec2gahp.tools.console.language import SHORT_COMMANDS, short_name, suggestion
+from ec2gahp.tools.console.language import OWN_WORDS, SHORT_COMMANDS, short_name, suggestion
 from ec2gahp.tools.terminal import Style, counted, paint, table
 from ec2gahp.wire import codec
 from ec2gahp.wire.session import COMMON_COMMANDS, Rejected, Session
@@ -52,7 +52,7 @@ def rejection(line: bytes) -> str:
     reason = next(reasons, "this server does not take the line, though ec2gahp would")
     word = codec.split(line, 1)[0]
     if word.upper() not in COMMANDS and word.upper() not in COMMON_COMMANDS:
-        known = [*SHORT_COMMANDS, *COMMANDS, *COMMON_COMMANDS, "help", "quit"]
+        known = [*SHORT_COMMANDS, *COMMANDS, *COMMON_COMMANDS, *OWN_WORDS]
         reason = f"unknown command{suggestion(word, known)}; `help` lists them"
     return f"{paint('E', Style.BAD)} {paint(reason)}"
 

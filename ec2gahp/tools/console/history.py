@@ -77,7 +77,11 @@ def without_secrets(text: str) -> str | None:
             return _short_without_secrets(command, text)
         if word.upper() in COMMANDS:
             return _raw_without_secrets(COMMANDS[word.upper()], text)
-    return text if word.upper() in COMMON_COMMANDS or word == "help" else None
+    return (
+        text
+        if word.upper() in COMMON_COMMANDS or word in ("help", *language.SANDBOX_WORDS)
+        else None
+    )
 
 
 def _short_without_secrets(command: type[Command], text: str) -> str:

@@ -14,9 +14,17 @@ from ec2gahp.commands.table import COMMANDS
 from ec2gahp.wire.fields import Field, Shape, fields_of
 
 ACCOUNT_FIELDS = tuple(field.name for field in fields_of(Command))
-OWN_WORDS = {"help": "List the commands, or explain one.", "quit": "Leave, as Ctrl-D does."}
+SANDBOX_WORDS = {
+    "fault": "With --sandbox: add a fault, as in `fault 500 times=2`; or list them.",
+    "heal": "With --sandbox: clear all faults, or those of one kind.",
+}
+OWN_WORDS = SANDBOX_WORDS | {
+    "help": "List the commands, or explain one.",
+    "quit": "Leave, as Ctrl-D does.",
+}
 
 _REPEATED = (Shape.LIST, Shape.REST, Shape.PAIRS)
+_COMMA_LISTS = ("type", "zone", "subnet", "devices")  # each is one field on the wire
 # How a command's name begins: its service, which on AWS has a URL of its own.
 _SERVICES = {"CWE": "events", "AWS": "lambda", "S3": "s3", "CF": "cloudformation"}
 _NAMED = re.compile(r"([\w-]+)=(.*)", re.DOTALL)
@@ -58,19 +66,25 @@ def is_path(field: Field) -> bool:
     return field.name.endswith(("file", "path"))
 
 
-def read_values(command: type[Command], text: str) -> dict[str, Any]:
-    """The fields that a short line gives."""
+def split_words(text: str) -> list[str]:
     try:
-        words = shlex.split(text.replace("\\\n", ""))[1:]
+        return shlex.split(text.replace("\\\n", ""))
     except ValueError:
         raise Mistake("a quote is not closed") from None
+
+
+def read_values(command: type[Command], text: str) -> dict[str, Any]:
+    """The fields that a short line gives."""
     values: dict[str, Any] = {}
     unnamed = []
-    for word in words:
-        if named := _named(command, word):
+    unfinished = None  # a list as submit files have it: `type=a, b`
+    for word in split_words(text)[1:]:
+        if named := _named(command, word) or (unfinished and (unfinished, word)):
             _assign(values, *named)
         else:
             unnamed.append(word)
+        goes_on = named and named[0].name in _COMMA_LISTS and word.endswith(",")
+        unfinished = named[0] if named and goes_on else None
     free = [f for f in positional_fields(command) if is_repeated(f) or f.name not in values]
     for word in unnamed:
         if not free:
@@ -99,6 +113,8 @@ def _assign(values: dict[str, Any], field: Field, word: str) -> None:
         values[field.name] = (*values.get(field.name, ()), (name, value))
     elif is_repeated(field):
         values[field.name] = (*values.get(field.name, ()), word)
+    elif field.name in _COMMA_LISTS and values.get(field.name) and word:
+        values[field.name] = f"{values[field.name].removesuffix(',')},{word}"
     elif field.name in values:
         raise Mistake(f"{field.label} is given twice")
     else:

@@ -22,10 +22,8 @@ _REDRAW_SECONDS = 0.02  # output that comes within this time costs one redraw
 _MOST_NAMED = 3
 
 
-async def run(conversation: Conversation, state_dir: str, image: str | None) -> int:
-    _greet(conversation, image)
-    if image:
-        conversation.resources[image] = None
+async def run(conversation: Conversation, state_dir: str) -> int:
+    _greet(conversation)
     session = _session(conversation, state_dir)
     # Raw between two prompts as well, or a Ctrl-C just then would end the console.
     with (
@@ -40,15 +38,16 @@ async def run(conversation: Conversation, state_dir: str, image: str | None) -> 
     return 0
 
 
-def _greet(conversation: Conversation, image: str | None) -> None:
+def _greet(conversation: Conversation) -> None:
+    image = conversation.sandbox and conversation.sandbox.image
     banner = " ".join(codec.split(conversation.server.banner)[5:-1]) or "A GAHP server"
     url = conversation.account.get("url")
     place = f"with a sandbox at {url}" if image else f"for {url}" if url else "without a --url"
-    hint = f"Try `start {image}`, then `status-all`. " if image else ""
+    hint = f"Try `start {image}`, then `status-all`. `fault 500 times=2` shows retries."
     show(
         paint(f"{banner}, {place}", Style.BOLD),
-        f"{hint}`help` lists the commands.",
-        "Tab completes, Ctrl-C clears the line, Ctrl-D quits.",
+        *([hint] if image else []),
+        "`help` lists the commands. Tab completes, Ctrl-C clears the line, Ctrl-D quits.",
     )
 
 
@@ -58,7 +57,7 @@ def _session(conversation: Conversation, state_dir: str) -> PromptSession[str]:
         output.enable_cpr = False  # we need no cursor position, and some terminals never tell it
     return PromptSession(
         history=PrivateHistory(state_dir),
-        completer=CommandCompleter(conversation.resources.keys()),
+        completer=CommandCompleter(conversation.resources.keys(), conversation.sandbox),
         complete_while_typing=False,
         rprompt=lambda: _status(conversation),
         color_depth=None if has_colour() else ColorDepth.MONOCHROME,
