@@ -12,7 +12,8 @@ shared between tests and each costs some seconds to start, so check several thin
         pool.wait_until(lambda: len(box.alive()) == 2, "both are alive")
         assert pool.queue()[jobs[0]]["JobStatus"] == Status.RUNNING
 
-For plain EC2 jobs, the `judge` fixture has the usual steps and checks.
+For plain EC2 jobs, the `judge` fixture has the usual steps and checks. A test fails if a fault
+that it gave `box` never struck.
 HTCondor runs as alice, who cannot read `tmp_path`: use `pool.home`, `pool.write` and `pool.run`,
 which also work before `pool.start`. A failure shows the end of each log and keeps the files.
 """
@@ -27,7 +28,7 @@ from tests.condor import lab
 from tests.condor.pool import Pool
 from tests.condor.root_pool import RootPool
 
-pytest.register_assert_rewrite("tests.condor.judge")
+pytest.register_assert_rewrite("tests.condor.faults", "tests.condor.judge")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -54,6 +55,14 @@ def pytest_runtest_makereport(item):
     if report.failed and (pool := fixtures.get("pool") or fixtures.get("root_pool")):
         report.sections.extend(pool.tails().items())
     return report
+
+
+@pytest.fixture
+def box(box):
+    from tests.condor.faults import assert_faults_struck  # see `judge`
+
+    yield box
+    assert_faults_struck(box)
 
 
 @pytest.fixture

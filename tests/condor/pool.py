@@ -57,6 +57,16 @@ class Pool:
         self.run(CHECKOUT / "scripts/personal-condor", self.folder, *ours, *lines, *theirs)
         return self
 
+    def server_with_clock(self, offset_file):
+        """An `EC2_GAHP` whose wall clock is off by the seconds in a file, such as `+360`."""
+        [library] = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
+        script = f"""#!/bin/sh
+            export LD_PRELOAD={library} FAKETIME_TIMESTAMP_FILE={offset_file}
+            export FAKETIME_CACHE_DURATION=1 FAKETIME_DONT_FAKE_MONOTONIC=1 NO_FAKE_STAT=1
+            exec {OUR_SERVER} "$@"
+        """
+        return self.write("stepped-server", script, 0o700)
+
     def run(self, *command, check=True, input="", timeout=120):
         """Run a command as the user, in their home, against this pool."""
         done = subprocess.run(

@@ -60,6 +60,23 @@ def test_at_the_launch(pool, box, judge):
     judge.finish(good + refused, launches=3)
 
 
+def test_at_the_stop_of_many_jobs(pool, box, judge):
+    """Each refusal names one instance, as if the others were allowed."""
+    pool.start()
+    jobs = judge.submit(45)
+    judge.running(jobs)
+    box.fail("delay", "TerminateInstances", seconds=0.05)
+    box.fail("403", "TerminateInstances")
+    pool.rm(jobs)
+    assert_held(judge, dict.fromkeys(jobs, "UnauthorizedOperation"))
+    assert "GM_CANCEL_CHECK" not in pool.log(), "a STOP was answered as a success"
+    assert len(judge.calls("TerminateInstances")) < len(jobs)
+    box.heal()
+    pool.release(jobs)
+    judge.left(jobs)
+    judge.verdict(launches=45)
+
+
 def test_at_the_stop_while_another_job_runs_on(pool, box, judge):
     pool.start()
     good, jobs = judge.submit(), judge.submit(2)

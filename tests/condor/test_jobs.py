@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from ec2gahp.sandbox import Sandbox
+from tests.condor.faults import assert_faults_struck
 from tests.condor.judge import LOW_BID, SPOT, Judge
 from tests.condor.pool import Status
 
@@ -123,3 +124,4 @@ def test_tls_with_faults_and_checked_signatures(pool):
         box.fail("untrusted", times=2)
         pool.start(GAHP_SSL_CAFILE=box.ca_file)
         judge.finish(judge.submit(2) + judge.submit(2, **SPOT), launches=4)
+        assert_faults_struck(box)

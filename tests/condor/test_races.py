@@ -62,6 +62,22 @@ def test_removal_and_hold_while_launches_are_in_doubt(pool, box, judge, batching
     judge.finish(held, launches=6)
 
 
+def test_a_launch_in_doubt_keeps_no_other_jobs_instance(pool, box, judge):
+    """The other jobs run, have only just been launched, or bid."""
+    pool.start(GRIDMANAGER_GAHP_CALL_TIMEOUT=20)
+    running = judge.submit(2) + judge.submit(**SPOT)
+    judge.running(running)
+    box.fail("reset-before", "RunInstances", naming="m5.large")
+    doubtful = judge.submit(ec2_instance_type="m5.large")
+    judge.wait_until(lambda: "'NEED_CHECK_VM_START'" in pool.log(), "its START gives up")
+    late = judge.submit(2) + judge.submit(**SPOT)
+    judge.wait_until(lambda: len(box.alive()) == 6, "three more are launched")
+    judge.polls()
+    pool.rm(running + late)
+    judge.wait_until(lambda: not box.alive(), "the removed jobs' instances end")
+    assert doubtful[0] in pool.queue()
+
+
 def test_spot_requests_are_fulfilled_while_their_cancellation_waits(pool, box, judge):
     pool.start()
     removed, held = judge.submit(**LOW_BID), judge.submit(**LOW_BID)

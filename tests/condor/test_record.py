@@ -7,15 +7,14 @@ import pytest
 
 from ec2gahp.recording import lines
 from tests.condor import canned
+from tests.condor.annex import Annex
 from tests.condor.differential_cases import CASES
+from tests.condor.judge import SPOT
 from tests.condor.pool import HTCONDOR_SERVER, OUR_SERVER
-from tests.condor.test_annex import Annex
-from tests.condor.test_differential import outcomes
+from tests.condor.servers import outcomes
 from tests.replay.golden import keep
 
 pytestmark = pytest.mark.timeout(400)
-
-SPOT = {"ec2_spot_price": 0.02}
 
 
 def version(pool):
@@ -121,17 +120,16 @@ def test_condor_annex(pool, box):
     keep("annex-fleet", f"{origin} It launches a fleet with a lease.", fleet, pool.home)
 
 
-def test_the_results_of_htcondors_server(pool, monkeypatch):
+def test_the_results_of_htcondors_server(pool):
     """Our recording gives the calls and replies, and theirs are all the results in it."""
     # Where we differ on purpose, such as in the words of a failure, test_differential.py judges.
     alike = [c for c in CASES if c.reply.status == 200 and not c.mended]
     cases = [case for case in alike if " missing " not in case.request]
-    monkeypatch.setattr("tests.condor.test_differential.CASES", cases)
     pool.write("user-data", bytes(range(256)))
     pool.environment["_CONDOR_EC2_GAHP_RECORD_DIR"] = str(pool.home / "recordings")
     with canned.serve() as ec2:
-        theirs = [outcome.result for outcome in outcomes(pool, ec2, HTCONDOR_SERVER)]
-        for number, _ in enumerate(outcomes(pool, ec2, OUR_SERVER), 1):
+        theirs = [outcome.result for outcome in outcomes(pool, ec2, cases, HTCONDOR_SERVER)]
+        for number, _ in enumerate(outcomes(pool, ec2, cases, OUR_SERVER), 1):
             pool.wait_until(lambda n=number: f" < {n} ".encode() in _so_far(pool), "it is written")
 
     def their_result(ours):

@@ -1,6 +1,7 @@
 """Transient faults cause no hold, no leak, no duplicate and no wrong completion."""
 
 import time
+from datetime import datetime
 
 import pytest
 
@@ -13,16 +14,24 @@ pytestmark = pytest.mark.timeout(400)
 TAGGED = {"ec2_tag_names": "Team", "ec2_tag_Team": "a"}
 
 
+def signed_ahead(call):
+    """By how many seconds the server's clock was ahead, if the call is a recent one."""
+    return datetime.fromisoformat(call.headers["X-Amz-Date"]).timestamp() - time.time()
+
+
 @pytest.mark.timeout(700)
 def test_no_capacity(pool, box, judge):
+    """One job's user data is renewed meanwhile, after EC2 has bound its token to the old."""
     box.fail("no-capacity")
     pool.start()
-    jobs = judge.submit(3)
+    jobs = judge.submit(2) + judge.submit(ec2_user_data_file=pool.write("proxy", "old"))
     judge.wait_until(lambda: len(judge.calls("RunInstances")) >= 3, "all are refused")
     judge.polls()
     assert box.instances() == []
+    pool.write("proxy", "renewed")
     box.heal()
     judge.running(jobs, timeout=RESUBMIT + PROMPTLY)
+    assert sorted(each.user_data for each in box.instances()) == [b"", b"", b"renewed"]
     judge.finish(jobs, launches=3)
 
 
@@ -74,6 +83,36 @@ def test_a_listing_omits_running_instances(pool, box, judge):
     judge.polls(5)
     box.heal()
     judge.finish(jobs, launches=4)
+
+
+def test_the_wall_clock_steps_while_listings_lag(pool, box, judge):
+    """The step exceeds the five minutes for which we vouch for an unlisted instance."""
+    offset = pool.write("offset", "+0")
+    box.fail("lag")
+    pool.start(EC2_GAHP=pool.server_with_clock(offset))
+    jobs = judge.submit(3)
+    judge.wait_until(lambda: all(judge.instances(jobs)), "the queue has the instances")
+    for step, then in ((360, lambda: None), (720, judge.kill_server), (-3600, lambda: None)):
+        then()
+        pool.write("offset", f"{step:+}")
+        judge.wait_until(lambda s=step: abs(signed_ahead(box.calls[-1]) - s) < 60, "it steps")
+        judge.polls(4)
+    box.heal()
+    judge.finish(jobs, launches=3)
+
+
+def test_a_load_balancers_page_at_the_stop_after_a_hold(pool, box, judge):
+    """After `condor_hold`, the grid manager never repeats a STOP that failed."""
+    pool.start()
+    jobs = judge.submit(5)
+    judge.running(jobs)
+    for status in (404, 400, 403, 407):
+        box.fail("foreign", "TerminateInstances", times=1, status=status)
+    pool.hold(jobs)
+    judge.let_go(jobs)
+    assert box.alive() == []
+    judge.remove(jobs)
+    judge.verdict(launches=5)
 
 
 def test_outage_during_removal(pool, box, judge):
@@ -142,3 +181,20 @@ def test_a_server_that_ignores_tokens(pool, box, judge):
     assert {ad["EC2ServerType"] for ad in pool.queue().values()} == {"OpenStack"}
     assert len(judge.struck()) == 5
     judge.finish(jobs, launches=6)
+
+
+def test_the_flaws_of_htcondors_simulator(pool, box, judge):
+    """Jobs like that of HTCondor's own test. Two are removed at once, and one completes."""
+    box.fail("simulator")
+    pool.start()
+    jobs = judge.submit(
+        3,
+        ec2_ami_id=7,
+        ec2_keypair_file=pool.home / "key$(Process)",
+        ec2_user_data="text",
+        ec2_user_data_file=pool.write("user-data", "file"),
+    )
+    judge.running(jobs)
+    saved = {(pool.home / f"key{process}").read_text().strip() for process in range(3)}
+    assert saved == set(box.key_pairs().values())
+    judge.finish(jobs, launches=3)
