@@ -17,11 +17,13 @@ def show_line(direction: str, line: bytes) -> None:
     print(f"  {direction} {line.decode()}", flush=True)
 
 
-async def show_retries(log: asyncio.StreamReader) -> None:
+async def show_log(log: asyncio.StreamReader) -> None:
     async for line in log:
         event = json.loads(line)
         if event["event"] == "retry":
             print(f"      (log: attempt {event['attempt']} failed: {event['cause']})", flush=True)
+        elif event["event"] == "moving on":
+            print(f"      (log: moving on from {event['type']}: {event['code']})", flush=True)
 
 
 async def tour(server: client.Client, box: Sandbox) -> None:
@@ -46,9 +48,15 @@ async def tour(server: client.Client, box: Sandbox) -> None:
     print(f"Alive in the sandbox: {', '.join(box.alive())}.")
     await ask("EC2_VM_STOP", instances=second)
 
-    print("\nA 401 is no passing fault: it is checked against fresh keys, and reported.")
+    print("\nA launch names two types, and the first is sold out.")
+    box.fail("no-capacity", type="m5.large")
+    third = await ask("EC2_VM_START", image=IMAGE, token="job-3", type="m5.large,m5a.large")
+    print(f"The sandbox has launched: {box.instances()[-1].type}.")
+    await ask("EC2_VM_STOP", instances=third)
+
+    print("\nA 401 is not transient: it is checked against fresh keys, and reported.")
     box.fail("401")
-    _, reason = await ask("EC2_VM_START", succeeds=False, image=IMAGE, token="job-3")
+    _, reason = await ask("EC2_VM_START", succeeds=False, image=IMAGE, token="job-4")
     print(f"The hold reason would be: {reason}")
     print(f"\nInstances left running: {len(box.alive())}.")
 
@@ -64,7 +72,7 @@ async def main(box: Sandbox) -> None:
     print(f"The sandbox is at {box.url}. > is the client, < is ec2gahp.")
     async with client.connect(env=env, stderr=asyncio.subprocess.PIPE, on_line=show_line) as server:
         assert server.process.stderr
-        following = asyncio.create_task(show_retries(server.process.stderr))
+        following = asyncio.create_task(show_log(server.process.stderr))
         await tour(server, box)
     await following
 

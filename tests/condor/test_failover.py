@@ -11,15 +11,20 @@ TYPES = {"ec2_instance_type": "m5.large, m5a.large, m6i.large"}
 
 
 def test_lists_fail_over(pool, box, judge):
-    """The winning launch loses its reply, the server is killed, and listings lag."""
+    """Meanwhile listings lag, replies are lost, and the server is killed."""
     box.fail("no-capacity", type="m5.large")
     box.fail("no-capacity", type="m5a.large", zone=ZONES[0], code="Unsupported")
-    box.fail("reset-after", "RunInstances", times=2, naming=ZONES[1])
     box.fail("lag", seconds=8)
     pool.start()
-    jobs = judge.submit(4, **TYPES, ec2_availability_zone=", ".join(ZONES[:2]))
+    zones = {"ec2_availability_zone": ", ".join(ZONES[:2])}
+    jobs = judge.submit(2, **TYPES, **zones)
     jobs += judge.submit(4, **TYPES, ec2_vpc_subnet=",".join(SUBNETS))
+    judge.wait_until(lambda: len(box.alive()) == 6, "all are launched")
+    refusals = box.struck("no-capacity")
+    box.fail("reset-after", "RunInstances", times=2)
+    jobs += judge.submit(2, **TYPES, **zones)
     ids = judge.running(jobs)
+    assert box.struck("no-capacity") == refusals, "the refusals were not remembered"
     assert {(each.type, each.zone) for each in box.instances()} == {("m5a.large", ZONES[1])}
 
     box.heal("no-capacity")  # a repeated START must not go back to the first choice

@@ -1,5 +1,6 @@
 """Transient faults cause no hold, no leak, no duplicate and no wrong completion."""
 
+import re
 import time
 from datetime import datetime
 
@@ -14,9 +15,16 @@ pytestmark = pytest.mark.timeout(400)
 TAGGED = {"ec2_tag_names": "Team", "ec2_tag_Team": "a"}
 
 
-def signed_ahead(call):
-    """By how many seconds the server's clock was ahead, if the call is a recent one."""
-    return datetime.fromisoformat(call.headers["X-Amz-Date"]).timestamp() - time.time()
+def step_clock(judge, seconds):
+    """Set the server's wall clock off by so much, and wait until its log shows that."""
+
+    def ahead():
+        logged = re.findall(r"^time=(\S+) ", judge.pool.log("EC2GahpLog"), re.M)[-1]
+        return datetime.fromisoformat(logged).timestamp() - time.time()
+
+    judge.pool.write("offset", f"{seconds:+}")
+    judge.wait_until(lambda: abs(ahead() - seconds) < 60, "the clock has stepped")
+    judge.polls(4)
 
 
 @pytest.mark.timeout(700)
@@ -92,11 +100,10 @@ def test_the_wall_clock_steps_while_listings_lag(pool, box, judge):
     pool.start(EC2_GAHP=pool.server_with_clock(offset))
     jobs = judge.submit(3)
     judge.wait_until(lambda: all(judge.instances(jobs)), "the queue has the instances")
-    for step, then in ((360, lambda: None), (720, judge.kill_server), (-3600, lambda: None)):
-        then()
-        pool.write("offset", f"{step:+}")
-        judge.wait_until(lambda s=step: abs(signed_ahead(box.calls[-1]) - s) < 60, "it steps")
-        judge.polls(4)
+    step_clock(judge, 360)
+    judge.kill_server()
+    step_clock(judge, 720)
+    step_clock(judge, -3600)
     box.heal()
     judge.finish(jobs, launches=3)
 

@@ -8,3 +8,5 @@ def test_the_demo_shows_faults_survived_and_a_401_reported():
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
     for shown in ("SSL", "InternalError", "would be: AuthFailure", "left running: 0."):
         assert shown in done.stdout
+    assert "moving on from m5.large: InsufficientInstanceCapacity" in done.stdout
+    assert "has launched: m5a.large." in done.stdout

@@ -76,6 +76,14 @@ def test_retries_are_shown(tool, account, box):
     assert done.returncode == 0
 
 
+def test_a_launch_is_shown_moving_on_through_its_list(tool, account, box):
+    box.fail("no-capacity", type="m5.large")
+    line = f"start {IMAGE} type=m5.large, m5a.large zone=us-east-1b"
+    done = tool("console", *account(box.url), input=line)
+    assert "[1] m5.large in us-east-1b: InsufficientInstanceCapacity; moving on" in done.stdout
+    assert ([each.type for each in box.instances()], done.returncode) == (["m5a.large"], 0)
+
+
 def test_faults_are_added_listed_and_cleared(tool):
     lines = [
         "fault 500:RunInstances,times=1",

@@ -58,7 +58,7 @@ def rejection(line: bytes) -> str:
 
 
 def log_lines(line: bytes) -> list[str]:
-    """Retries and warnings, of a line on the server's standard error."""
+    """Retries, failover and warnings, of a line on the server's standard error."""
     try:
         event = json.loads(line)
         what = event["event"]
@@ -66,6 +66,9 @@ def log_lines(line: bytes) -> list[str]:
         if what == "retry":
             again = f"attempt {event['attempt']} failed; again in {event['pause']:.1f} s"
             return [paint(f"{prefix} {again}: {event['cause']}", Style.NOTE)]
+        if what == "moving on":
+            refused = " in ".join(filter(None, (event["type"], event["place"])))
+            return [paint(f"{prefix} {refused}: {event['code']}; moving on", Style.NOTE)]
         if event["level"] in ("debug", "info") or what in _SHOWN_OTHERWISE:
             return []
     except (ValueError, KeyError, TypeError):
