@@ -61,6 +61,15 @@ def test_filters_take_several_values_and_wildcards(box, launch, listed, values, 
         assert [tokens[id] for id in ids] == found.split()
 
 
+def test_filters_have_limits(listed, refusal):
+    def refused(*values):
+        return refusal(listed, Filters=[{"Name": "client-token", "Values": values}])[0]
+
+    assert listed(Filters=[{"Name": "client-token", "Values": ["t" * 255] * 200}]) == {}
+    assert refused(*["t"] * 201) == "FilterLimitExceeded"
+    assert refused("t" * 256) == "InvalidParameterValue"
+
+
 def test_a_direct_spot_launch_has_a_request_until_it_is_reclaimed(box, ec2, launch, refusal):
     low = {"MarketType": "spot", "SpotOptions": {"MaxPrice": "0.002"}}
     assert refusal(launch, InstanceMarketOptions=low)[0] == "SpotMaxPriceTooLow"
@@ -145,6 +154,14 @@ def test_an_instance_keeps_its_volume_and_addresses_until_it_has_ended(box, ec2,
     ec2.attach_volume(InstanceId=new, **volume)
     ec2.associate_address(InstanceId=new, **address)
     assert box.instances()[1].volumes["/dev/sdf"] == volume["VolumeId"]
+
+
+def test_in_a_subnet_an_address_goes_by_its_allocation(ec2, launch, refusal):
+    [id], address = launch(SubnetId=next(iter(SUBNETS))), ec2.allocate_address()
+    code = refusal(ec2.associate_address, InstanceId=id, PublicIp=address["PublicIp"])[0]
+    assert code == "InvalidParameterCombination"
+    ec2.associate_address(InstanceId=id, AllocationId=address["AllocationId"])
+    assert ec2.describe_addresses()["Addresses"][0]["InstanceId"] == id
 
 
 def test_instance_types_are_described(ec2):

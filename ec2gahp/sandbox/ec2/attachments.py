@@ -4,8 +4,10 @@ from typing import Any
 
 from ec2gahp.sandbox.ec2 import instances
 from ec2gahp.sandbox.ec2.cloud import SUBNETS, Instance
-from ec2gahp.sandbox.ec2.request import Request
+from ec2gahp.sandbox.ec2.request import Request, conflict
 from ec2gahp.sandbox.messages import Refusal
+
+_NEEDS_ALLOCATION = "You must specify an allocation id when mapping an address to a VPC instance"
 
 
 class Twins:
@@ -18,6 +20,8 @@ class Twins:
         if instance and instance.state in ("shutting-down", "terminated"):
             message = f"The instance '{instance.id}' is {instance.state}."
             raise Refusal("IncorrectInstanceState", message)
+        if instance and instance.subnet and "PublicIp" in request.query:  # not the default VPC
+            raise conflict(_NEEDS_ALLOCATION)
         with request.backend.models("ec2") as ec2:
             if instance and instance.id not in self._ids:
                 _make_twin(ec2, instance)

@@ -9,7 +9,7 @@ from ec2gahp.sandbox.ec2.request import Query, Request, conflict, invalid
 from ec2gahp.sandbox.messages import Refusal
 
 MAX_PAGE = 1000
-MAX_FILTER_VALUES = 200
+MAX_FILTER_VALUES, MAX_FILTER_LENGTH = 200, 255
 
 # A filter's name, and the attribute that it looks at.
 Filters = Mapping[str, str]
@@ -54,6 +54,8 @@ def _test(given: Query, filters: Filters) -> Callable[[Thing], bool]:
     if name not in filters and name not in ("tag-key", "tag-value") and name[:4] != "tag:":
         raise Refusal("InvalidParameterValue", f"The filter '{name}' is invalid")
     given.required("Value.1")
+    if len(longest := max(given.values(), key=len)) > MAX_FILTER_LENGTH:
+        raise invalid("filter", longest, f"It takes up to {MAX_FILTER_LENGTH} characters.")
     pattern = re.compile("|".join(map(_as_regex, given.strings("Value"))), re.DOTALL)
 
     def values(thing: Thing) -> Any:

@@ -35,8 +35,8 @@ class Controls:
         kinds = split_words(line)[1:]
         for kind in kinds:
             _check_kind(kind)
-        for each in kinds or [None]:
-            self._box.heal(each)
+        for kind in kinds or KINDS:
+            self._box.heal(kind)
         return self._listing()
 
     def choices(self, before: list[str]) -> list[str]:
