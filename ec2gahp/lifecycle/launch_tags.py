@@ -70,6 +70,6 @@ async def _volumes(caller: Caller, ids: list[str]) -> Mapping[str, str | Failure
 
     some = ids[: listing.MAX_FILTER_VALUES]
     params = listing.only("instance-id", *some)
-    found = dict(await listing.pages(caller, "DescribeInstances", read, params))
+    found = dict(await listing.pages(caller, "DescribeInstances", read, params, whole=True))
     not_yet = Failure("E_NOT_FOUND", "EC2 lists no volumes yet.", cause=Cause.NOT_FOUND)
     return {name: found.get(name, not_yet) for name in some}

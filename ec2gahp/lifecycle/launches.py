@@ -94,8 +94,10 @@ async def _launch(context: Context, attempts: list[Attempt]) -> list[str]:
         except Failure as failure:
             if failure.cause not in TRY_ELSEWHERE:
                 raise
-            log.info("moving on", type=candidate.type, place=candidate.place, code=failure.aws_code)
             refusals.append(failure)
+            if attempt is not attempts[-1] and not attempt.is_in_doubt:
+                facts = {"type": candidate.type, "place": candidate.place}
+                log.info("moving on", **facts, code=failure.aws_code)
     raise _verdict(refusals)
 
 

@@ -155,3 +155,20 @@ async def test_calls_inside_a_retry_are_tried_once_each():
     await script.caller.retry(work)
     assert rounds == script.sent_at
     assert len(rounds) == 3
+
+
+PAGE = Reply(404, {"server": "awselb/2.0"}, b"<html>Not found</html>")
+
+
+@virtual
+async def test_a_4xx_that_is_not_the_services_own_is_fatal_once_it_has_lasted_two_minutes():
+    failure = await Script(PAGE).failure()
+    assert (failure.kind, "awselb" in failure.message) == (Kind.FATAL, True)
+    assert 120 <= now() < 130
+
+
+@virtual
+async def test_another_fault_in_between_starts_those_two_minutes_again():
+    script = Script(*[PAGE] * 15, refused(500, "InternalError"), *[PAGE] * 15, FINE)
+    await script.call()
+    assert now() > 120
