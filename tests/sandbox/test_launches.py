@@ -161,7 +161,8 @@ def test_in_a_subnet_an_address_goes_by_its_allocation(ec2, launch, refusal):
     code = refusal(ec2.associate_address, InstanceId=id, PublicIp=address["PublicIp"])[0]
     assert code == "InvalidParameterCombination"
     ec2.associate_address(InstanceId=id, AllocationId=address["AllocationId"])
-    assert ec2.describe_addresses()["Addresses"][0]["InstanceId"] == id
+    [row] = ec2.describe_instances()["Reservations"][0]["Instances"]
+    assert row["PublicIpAddress"] == address["PublicIp"]
 
 
 def test_instance_types_are_described(ec2):

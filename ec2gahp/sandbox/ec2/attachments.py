@@ -33,12 +33,22 @@ class Twins:
                 _check_volume(ec2.volumes.get(request.query["VolumeId"]), instance)
 
 
-def note_attachment(request: Request) -> None:
-    """Listings show the volumes that moto has attached."""
+def note_success(request: Request) -> None:
+    """Listings show the volume or address that moto has attached."""
     query, table = request.query, request.cloud.instances
-    with request.cloud.lock:
-        volumes = table[query["InstanceId"]].volumes | {query["Device"]: query["VolumeId"]}
-        table.change(query["InstanceId"], volumes=volumes)
+    id = query.get("InstanceId")
+    if id and request.call.action == "AttachVolume":
+        with request.cloud.lock:
+            table.change(id, volumes=table[id].volumes | {query["Device"]: query["VolumeId"]})
+    elif id and request.call.action == "AssociateAddress":
+        with request.backend.models("ec2") as ec2:
+            ips = [each.public_ip for each in ec2.addresses if _holder(each) == id]
+        with request.cloud.lock:
+            table.change(id, public_ip=ips[-1])
+
+
+def _holder(address: Any) -> str | None:
+    return str(address.instance.id) if address.instance else None
 
 
 def _make_twin(ec2: Any, instance: Instance) -> None:
@@ -57,7 +67,7 @@ def _make_twin(ec2: Any, instance: Instance) -> None:
 
 def _end_twin(ec2: Any, id: str) -> None:
     for address in ec2.addresses:
-        if address.instance and address.instance.id == id:
+        if _holder(address) == id:
             ec2.disassociate_address(address=address.public_ip)
     ec2.terminate_instances([id])
 

@@ -84,8 +84,8 @@ class Ec2:
             raise unsupported(request.call)  # moto would deny that they exist
         self._twins.update(request)
         reply = self._backend.forward_query(request.call, request.query)
-        if request.call.action == "AttachVolume" and reply.status == 200:
-            attachments.note_attachment(request)
+        if reply.status == 200:
+            attachments.note_success(request)
         assert isinstance(reply.body, bytes)
         text = re.sub(r"^<\?xml.*?\?>\s*", "", reply.body.decode())
         text = re.sub(r"(?i)(?<=<requestId>)[^<]*", request.call.request_id, text, count=1)
