@@ -143,7 +143,7 @@ def _digest(call: Call, signature: Signature, secret: str) -> str:
 
 
 def _canonical_request(call: Call, signature: Signature) -> str:
-    path = call.target.partition("?")[0]
+    path = re.sub("^http://[^/]*", "", call.target.partition("?")[0])  # a proxy is told the host
     pairs = sorted((quote(k, safe=""), quote(v, safe="")) for k, v in _query(call))
     headers = (
         f"{name}:{' '.join(','.join(call.headers.get_all(name, [])).split())}\n"

@@ -108,9 +108,8 @@ def test_a_profile_that_gets_no_keys_holds_its_job(pool, box, judge, aws):
 
     box.sts.log_out()
     box.sts.expire()
-    assert "aws sso login" in judge.held(last)[0]
-    assert box.alive() == [instance]
-    judge.let_go(last)
+    judge.wait_until(lambda: "status query: E_FILE_IO" in pool.log(), "a listing fails")
+    assert judge.running(last) == [instance]
     aws.cache(box.sts.log_in())
     judge.remove(last)
     judge.verdict(launches=1)

@@ -6,7 +6,6 @@ through our transport, at an address that follows from the job's URL.
 
 import asyncio
 import contextlib
-import email.utils
 import re
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -20,6 +19,7 @@ from ec2gahp.aws import documents, endpoints, errors
 from ec2gahp.aws.calls import Call, ForeignReply
 from ec2gahp.aws.keys import Keys, formats, no_keys
 from ec2gahp.aws.keys.profiles import Profile
+from ec2gahp.aws.transport.clock import date_of
 from ec2gahp.failures import Failure
 from ec2gahp.model import Account, Reply
 
@@ -121,8 +121,5 @@ def _check_words(*texts: str) -> None:
 
 def _by_our_clock(expires: float, reply: Reply) -> float:
     """The providers refuse keys that a wrong clock makes look expired."""
-    with contextlib.suppress(ValueError, KeyError, OverflowError):
-        skew = time.time() - email.utils.parsedate_to_datetime(reply.headers["date"]).timestamp()
-        if abs(skew) > _TOLERATED_SKEW:
-            return expires + skew
-    return expires
+    skew = time.time() - (date_of(reply) or time.time())
+    return expires + skew if abs(skew) > _TOLERATED_SKEW else expires

@@ -28,6 +28,7 @@ _REDIRECTING = ("endpoint_url", "services", "ca_bundle", "ec2_metadata_service_e
 _ANY_PREFIX = re.compile(r"(profile|sso-session|services)\s")
 _PREFIXED = re.compile(r"""profile\s+["']?(.*?)["']?""")
 _COMMENT = re.compile(r"(^|\s)[#;].*")
+_NEVER_NESTED = re.compile(r"\[|\w*(key|token)", re.IGNORECASE)
 _MAX_CHAIN = 10
 
 
@@ -77,7 +78,7 @@ def _plain_lines(text: str) -> Iterator[str]:
         depth, line = len(line) - len(line.lstrip()), line.strip()
         if not line.startswith(PROCESS):  # in a command, # and ; are arguments
             line = _COMMENT.sub("", line).strip()
-        is_nested = block is not None and depth > block and not line.startswith(("aws_", "["))
+        is_nested = block is not None and depth > block and not _NEVER_NESTED.match(line)
         if line and not is_nested:
             block = depth if re.fullmatch(r"\w+\s*=", line) else None
             yield line
@@ -101,6 +102,8 @@ def select(path: str, name: str | None, named: str, config: str, credentials: st
     # The CLI overlooks a heading in the other file's style. We take it as a last resort.
     own = {m[1]: each for x, each in parse(named).items() if (m := _PREFIXED.fullmatch(x))}
     own |= _unprefixed(parse(named))
+    if not own and holds_secret(named):  # under a heading that the CLI keeps for other things
+        own = dict(parse(named))
     names = sorted({*own, *in_config, *in_credentials})
     first = following = name or _default(own, names)
     chain: dict[str, Values] = {}
@@ -132,7 +135,7 @@ def _default(own: Sections, names: list[str]) -> str:
         [(only, settings)] = own.items()
         if has_keys(settings) or "default" not in names:
             return only
-    if "default" not in names:
+    if names and "default" not in names:
         choice = f"add #NAME to its path, to pick one of: {', '.join(names)}"
         raise ValueError(f"it has several profiles and none is [default]; {choice}")
     return "default"

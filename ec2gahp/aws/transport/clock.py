@@ -13,6 +13,13 @@ _REFUSALS = (400, 401, 403)  # other errors often come from a proxy, with a cloc
 log = structlog.get_logger()
 
 
+def date_of(reply: Reply) -> float | None:
+    try:
+        return email.utils.parsedate_to_datetime(reply.headers["date"]).timestamp()
+    except (ValueError, KeyError, OverflowError):
+        return None
+
+
 class ServiceClock:
     def __init__(self) -> None:
         self._skews: dict[str, float] = {}
@@ -25,9 +32,7 @@ class ServiceClock:
         """`sent` is what `now` said when the call left."""
         if reply.status >= 300 and reply.status not in _REFUSALS:
             return
-        try:
-            theirs = email.utils.parsedate_to_datetime(reply.headers["date"]).timestamp()
-        except (ValueError, KeyError, OverflowError):
+        if (theirs := date_of(reply)) is None:
             return
         self._skews.setdefault(url, self._latest)
         now = self.now(url)

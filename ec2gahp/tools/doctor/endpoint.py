@@ -1,7 +1,6 @@
 """The way to the service, step by step. A step that fails makes those that need it pointless."""
 
 import asyncio
-import email.utils
 import ipaddress
 import socket
 import time
@@ -10,6 +9,7 @@ from collections.abc import AsyncIterator, Iterator
 from ec2gahp.app import Standalone
 from ec2gahp.aws import endpoints
 from ec2gahp.aws.endpoints import Endpoint
+from ec2gahp.aws.transport.clock import date_of
 from ec2gahp.aws.transport.proxies import Proxy, proxy_for
 from ec2gahp.aws.transport.tls import tls_context
 from ec2gahp.failures import Cause, Failure, Kind, describe
@@ -146,10 +146,9 @@ def _reached(
 
 
 def _clock(reply: Reply) -> Check:
-    try:
-        skew = time.time() - email.utils.parsedate_to_datetime(reply.headers["date"]).timestamp()
-    except (KeyError, ValueError, OverflowError):
+    if (theirs := date_of(reply)) is None:
         return skip("clock", "the service does not tell its time")
+    skew = time.time() - theirs
     if abs(skew) <= _NOTICEABLE_SKEW:
         return ok("clock", f"within {_NOTICEABLE_SKEW} s of the service's")
     text = f"{duration(abs(skew))} {'ahead of' if skew > 0 else 'behind'} the service's"

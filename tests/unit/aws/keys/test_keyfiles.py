@@ -39,6 +39,7 @@ def test_bare_keys(tmp_path, save):
     [
         f"# mine\n[other]\naws_access_key_id=no\n[default]\nregion = x\n{PROFILE}",
         f"[the only one]\n{PROFILE}",
+        f"[services of ours]\n{PROFILE}",
         PROFILE,
         json.dumps({"Version": 1, **JSON, "Expiration": "2030-01-01T00:00:00Z"}, indent=2),
         json.dumps({"Credentials": JSON}),

@@ -7,6 +7,7 @@ import json
 import os
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
@@ -223,6 +224,12 @@ async def test_sts_gets_our_trust(identity):
     with Sandbox(tls=True) as box:
         assert ASSUMED in await identity(BATCH, box, ca_file=str(box.ca_file))
         assert (await failure_of(identity(BATCH, box))).cause is Cause.UNTRUSTED_CERTIFICATE
+
+
+async def test_sts_gets_our_proxy(identity, box, monkeypatch):
+    monkeypatch.setenv("http_proxy", box.url)
+    behind = SimpleNamespace(url="http://127.0.0.1:1/", sts=box.sts, calls=box.calls)
+    assert ASSUMED in await identity(BATCH, behind)
 
 
 async def test_neither_a_profile_nor_the_environment_redirects_sts(identity, monkeypatch):
