@@ -182,8 +182,11 @@ def ledger_path(state_dir: str) -> str:
 def read_only(path: str, runtime: Runtime) -> dict[Key, Record] | None:
     """All records, or None without a file. It makes and sets aside nothing. Raises Unavailable."""
     try:
-        if os.stat(path).st_size == 0:
+        if (facts := os.stat(path)).st_size == 0:
             return None
+        # It names key files, whose profiles can run commands.
+        if not (is_private(facts) and is_private(os.stat(os.path.dirname(path)))):
+            raise OSError("it belongs to somebody else")
         # Not `mode=ro`, which could not roll back what a killed server left half written.
         uri = f"{Path(path).as_uri()}?mode=rw"
         with contextlib.closing(sqlite3.connect(uri, uri=True)) as connection:

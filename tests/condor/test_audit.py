@@ -2,11 +2,13 @@
 
 import json
 import os
+import shutil
 import signal
 
 import pytest
 
 from tests.condor.pool import HTCONDOR_SERVER, OUR_SERVER
+from tests.condor.userlog import Code
 
 pytestmark = pytest.mark.timeout(400)
 
@@ -21,7 +23,7 @@ def audit(pool, *words):
 def test_orphans_are_ended_and_queued_jobs_spared(pool, box, judge):
     """Stops that EC2 refuses hold their jobs, and removal without a GridJobId then leaks."""
     pool.start()
-    assert audit(pool) == ({}, [])
+    assert "nothing was checked" in audit(pool)[1][0]
     jobs = judge.submit(3) + judge.submit(2, ec2_spot_price=0.02)
     instances = dict(zip(jobs, judge.running(jobs), strict=True))
     assert audit(pool, *END) == ({}, [])
@@ -67,8 +69,66 @@ def test_a_stop_that_outlives_the_grid_manager_is_carried_out(pool, box, judge):
         os.kill(manager, signal.SIGTERM)
     pool.wait_until(lambda: not pool.pids("ec2gahp -f"), "the server has exited")
     box.heal()
-    assert audit(pool, *END) == ({instance: ("owed", None)}, [])
+    assert audit(pool, *END) == ({instance: ("owed", jobs[0])}, [])
     assert (box.alive(), audit(pool)) == ([], ({}, []))
+
+
+def test_root_audits_the_whole_site(root_pool, box):
+    """Each user leaks an instance with -forcex, and bob's ledger is lost too."""
+    root, (alice, bob, carol) = root_pool, root_pool.users
+    ledgers = root.top / "ledgers"
+    ledgers.mkdir()
+    ledgers.chmod(0o1777)
+    root.start(root.run(OUR_SERVER, "config", "--tag-at-launch", "--state-dir", ledgers).stdout)
+
+    def site_audit(*words, input=""):
+        done = root.run(OUR_SERVER, "audit", "--json", *words, check=False, input=input)
+        report = json.loads(done.stdout)
+        found = {(f["kind"], f["owner"], f["job"], f["ended"]) for f in report["findings"]}
+        return done.returncode, found, report["errors"]
+
+    assert site_audit("--all-users") == (1, set(), ["Nothing was checked: no user has a ledger."])
+    leaked = {
+        user: user.submit_ec2(box.url, ec2_keypair_file=user.home / "key")[0] for user in root.users
+    }
+    [kept] = bob.submit_ec2(box.url)
+    for user, job in (*leaked.items(), (bob, kept)):
+        user.wait_for(Code.EXECUTE, job)
+    assert site_audit("--all-users", *END) == (0, set(), [])
+
+    # The grid managers must not hear of the removals.
+    managers = [pid for user in root.users for pid in user.pids("condor_gridmanager|ec2gahp -f")]
+    for pid in managers:
+        os.kill(pid, signal.SIGSTOP)
+    for user, job in leaked.items():
+        user.rm(job)
+        user.run("condor_rm", "-forcex", job)
+    root.wait_until(lambda: list(root.queue()) == [kept], "three jobs have left")
+    shutil.rmtree(ledgers / "user-1001")
+    assert (len(box.alive()), len(box.key_pairs())) == (4, 3)
+
+    status, found, [error] = site_audit()
+    assert (status, found, "--all-users" in error) == (1, set(), True)
+    assert alice.run(OUR_SERVER, "audit", "--all-users", check=False).returncode == 2
+
+    # Only the owners can read their key files: root would, if it did the work itself.
+    carol.secret_key_file.chmod(0)
+    status, found, errors = site_audit("--all-users", *END[:1], *END[2:], input="y\n")
+    assert (status, found) == (1, {("orphan", "alice", leaked[alice], True)})
+    assert [error.partition(":")[0] for error in errors] == ["bob", "carol"]
+    assert "no ledger" in errors[0]
+    assert str(carol.secret_key_file) in errors[1]
+    carol.secret_key_file.chmod(0o600)
+
+    _, found, _ = site_audit("--all-users", *root.account(box.url), *END)
+    assert found == {("orphan", user.user, leaked[user], True) for user in (bob, carol)}
+    assert [
+        instance.tags["htcondor:JobId"]
+        for instance in box.instances()
+        if instance.id in box.alive()
+    ] == [kept]
+    assert not box.key_pairs()
+    assert not [path for path in ledgers.glob("user-1*/*") if path.owner() == "root"]
 
 
 def test_the_doctor_reads_the_configuration(pool, box):

@@ -1,5 +1,6 @@
 """Audits of what real servers launched, with a script in the place of condor_q."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -7,10 +8,11 @@ import time
 
 import pytest
 
-from ec2gahp import settings
+from ec2gahp import condor, settings
+from ec2gahp.ledger.account import read_only
 from ec2gahp.ledger.records import Launch
 from ec2gahp.ledger.states import LaunchState
-from ec2gahp.ledger.store import SqliteStore
+from ec2gahp.ledger.store import SqliteStore, ledger_path
 from ec2gahp.model import Account
 from ec2gahp.runtime import Runtime
 from ec2gahp.sandbox import IMAGE, Sandbox
@@ -21,11 +23,12 @@ pytestmark = pytest.mark.timeout(400)  # each starts several processes
 
 END = ("--terminate", "--yes", "--min-age", "0")
 RUNNING, REMOVED, HELD = 2, 3, 5
+SCHEDD = "jobs@submit.example"
 
 
 class CondorQ:
-    def __init__(self, folder):
-        self.path = folder / "condor_q"
+    def __init__(self, folder, name="condor_q"):
+        self.path = folder / name
         self.runs("true")
 
     def runs(self, script):
@@ -34,7 +37,7 @@ class CondorQ:
 
     def shows(self, *ads):
         ads = [{"ClusterId": n, "ProcId": 0, "JobStatus": RUNNING} | ad for n, ad in enumerate(ads)]
-        self.runs(f"echo '{json.dumps(ads)}'")
+        self.runs(f"printf %s '{json.dumps(ads)}'")
 
 
 @pytest.fixture(autouse=True)
@@ -61,8 +64,8 @@ def audit(tool):
     return run
 
 
-async def start(gahp, token):
-    [instance] = await gahp.ok("EC2_VM_START", image=IMAGE, token=token, type="t3.nano")
+async def start(gahp, token, type="t3.nano", **fields):
+    [instance] = await gahp.ok("EC2_VM_START", image=IMAGE, token=token, type=type, **fields)
     return instance
 
 
@@ -269,10 +272,10 @@ async def test_one_failure_hides_nothing_else(manager, spawn, box, audit):
     assert (report["status"], box.alive()) == (1, [protected])
 
 
-def test_a_missing_ledger_is_not_made_and_a_corrupt_one_is_not_all_clear(tool, tmp_path):
+def test_a_missing_or_corrupt_ledger_is_left_alone_and_is_not_all_clear(tool, tmp_path):
     done = tool("audit", *END)
     assert "There is no ledger" in done.stdout
-    assert (done.returncode, (tmp_path / "state").exists()) == (0, False)
+    assert (done.returncode, (tmp_path / "state").exists()) == (1, False)
     ledger = tmp_path / "state/ec2gahp/ledger.sqlite3"
     ledger.parent.mkdir(parents=True)
     ledger.write_text("not a database" * 100)
@@ -281,6 +284,151 @@ def test_a_missing_ledger_is_not_made_and_a_corrupt_one_is_not_all_clear(tool, t
     assert (done.returncode, list(ledger.parent.iterdir())) == (1, [ledger])
 
 
-@pytest.mark.parametrize("words", [["--yes"], ["--min-age", "-1"], ["--min-age", "nan"]])
+async def test_a_ledger_of_launches_by_hand_is_not_all_clear(gahp, audit):
+    await start(gahp, "by-hand")
+    report = audit()
+    assert (report["status"], report["checked"]) == (1, False)
+    assert "has no launch of this schedd" in report["errors"][0]
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a folder away")
+async def test_a_ledger_that_another_user_planted_is_not_read(spawn, box, audit, tmp_path):
+    shared = tmp_path / "shared"
+    shared.mkdir()
+    shared.chmod(0o1777)
+    await start(await spawn(box.url, *GRID_MANAGER, EC2_GAHP_STATE_DIR=shared), "token")
+    os.chown(shared / "user-0", 12345, -1)
+    report = audit(*END, _CONDOR_EC2_GAHP_STATE_DIR=shared)
+    assert "belongs to somebody else" in report["errors"][0]
+    assert [call.action for call in box.calls if call.action != "DescribeKeyPairs"] == [
+        "RunInstances"
+    ]
+
+
+async def test_an_orphan_is_named_and_takes_only_its_own_key_pair_along(
+    manager, box, condor_q, audit, tmp_path
+):
+    own, reused, needed = (f"SSH_pool_host {number} 0 1700000000" for number in range(3))
+    for key in (own, reused, needed):
+        await manager.ok("EC2_VM_CREATE_KEYPAIR", name=key, file=os.devnull)
+    box.client("ec2").create_key_pair(KeyName="personal")
+    orphans = [
+        await start(manager, key[-14:], key=key) for key in (own, reused, needed, "personal")
+    ]
+    kept = await start(manager, "kept", key=reused)
+    condor_q.shows(job("kept"), job("next-run") | {"EC2KeyPair": needed})
+    left = {"ClusterId": 7, "ProcId": 3} | job("personal", REMOVED)
+    CondorQ(tmp_path, "condor_history").shows(left)
+
+    report = audit(*END, *(f"--only={name}" for name in orphans[1:]))
+    named = report["by id"][orphans[3]]
+    assert (named["owner"], named["job"]) == (condor.user_name(), "7.3")
+    assert (set(box.alive()), len(box.key_pairs())) == ({orphans[0], kept}, 4)
+    assert audit(*END)["by id"][orphans[0]]["key_pair"] == own
+    assert (box.alive(), set(box.key_pairs())) == ([kept], {reused, needed, "personal"})
+
+
+def test_records_of_launches_that_ended_unseen_are_closed(box, key_files, condor_q, audit, tool):
+    [ended], [awaited] = unnoticed_launch(box, "ended"), unnoticed_launch(box, "awaited")
+    for instance in (ended, awaited):
+        box.shut_down(instance)
+    facts = {
+        "ended": {"instance": ended},
+        "purged": {"instance": "i-0000000000000000a"},
+        "never": {"state": LaunchState.IN_DOUBT, "until": time.time() - 3600},
+        "request": {"state": LaunchState.REQUESTED, "spot": True, "request": "sir-0000000a"},
+        "awaited": {"instance": awaited},
+        "new": {"instance": "i-0000000000000000b", "began": time.time()},
+        "another's": {"instance": "i-0000000000000000c", "launcher": "elsewhere"},
+    }
+    launches = ({"token": name, "call_token": name} | each for name, each in facts.items())
+    write_ledger(box.url, key_files, *launches)
+    condor_q.shows(job("awaited"))
+
+    def still_open():
+        [records] = read_only(ledger_path(settings.load().state_dir), Runtime())
+        return {launch.token for launch in records.all(Launch) if launch.is_open}
+
+    report = audit()
+    assert (report["status"], report["stale_records"], still_open()) == (0, 4, set(facts))
+    box.fail("403", "DescribeInstances", times=1)
+    assert (audit(*END)["closed_records"], still_open()) == (0, set(facts))
+    assert "Closed 4 records" in tool("audit", "--terminate", "--min-age", "0").stdout
+    assert still_open() == {"awaited", "new", "another's"}
+
+
+@pytest.fixture
+def by_tags(audit, account, box, tmp_path):
+    """An audit without a ledger, beside a schedd called SCHEDD."""
+    ad = tmp_path / "schedd ad"
+    ad.write_text(f'Machine = "host"\nName = "{SCHEDD}"\n')
+    knobs = {"_CONDOR_SCHEDD_DAEMON_AD_FILE": ad, "XDG_STATE_HOME": tmp_path / "elsewhere"}
+    return lambda *words, **more: audit(*account(box.url), *words, **knobs | more)
+
+
+async def start_tagged(gahp, token, job_id, schedd=SCHEDD, **fields):
+    tags = {"Ec2gahp.Owner": "bob", "Ec2gahp.JobId": job_id, "Ec2gahp.Schedd": schedd}
+    return await start(gahp, token, parameters=tuple(tags.items()), **fields)
+
+
+async def test_launch_tags_stand_in_for_the_ledger(manager, box, condor_q, by_tags):
+    key = "SSH_pool_host 9 0 1700000000"
+    await manager.ok("EC2_VM_CREATE_KEYPAIR", name=key, file=os.devnull)
+    orphan = await start_tagged(manager, "gone", "9.0", key=key)
+    earlier = await start_tagged(manager, "earlier-run", "0.0")
+    current = await start_tagged(manager, "current-run", "0.0")
+    box.fail("no-capacity", type="m5.large")
+    held = await start_tagged(manager, "failed-over", "8.0", type="m5.large,m5a.large")
+    others = [
+        await start_tagged(manager, "not-yet-saved", "2.0"),
+        await start_tagged(manager, "elsewhere", "9.0", schedd=f"{SCHEDD}.org"),
+        await start(manager, "untagged"),
+    ]
+    condor_q.shows(job(f"current-run {current}"), job("failed-over", HELD), job("unrelated"))
+    box.fail("clock", seconds=7200)
+
+    report = by_tags("--terminate", "--yes", "--min-age", "8000")
+    assert kinds(report) == {orphan: "orphan", earlier: "orphan", held: "held"}
+    found = report["by id"][orphan]
+    assert (found["owner"], found["job"], found["spared"]) == ("bob", "9.0", "younger than 8000 s")
+    assert found["age"] > 7000  # by EC2's clock, which dated the launch
+    assert (report["ledger"], report["checked"], report["errors"]) == (None, True, [])
+    box.heal()
+
+    for unsafe in ({"_CONDOR_SCHEDD_HOST": "far"}, {"_CONDOR_SCHEDD_DAEMON_AD_FILE": "/missing"}):
+        assert (by_tags(*END, **unsafe)["status"], len(box.alive())) == (1, 7)
+    by_tags(*END)
+    assert (set(box.alive()), box.key_pairs()) == ({current, held, *others}, {})
+
+
+async def test_a_tagged_job_submitted_while_the_queue_is_read_is_no_orphan(
+    manager, box, condor_q, by_tags, tmp_path
+):
+    await start_tagged(manager, "old", "1.0")
+    asked, go = tmp_path / "asked", tmp_path / "go"
+    condor_q.runs(f"touch {asked}; until [ -e {go} ]; do sleep 0.1; done")
+    auditing = asyncio.create_task(asyncio.to_thread(by_tags, *END))
+    await until(asked.exists)
+    new = await start_tagged(manager, "new", "2.0")
+    go.touch()
+    assert ((await auditing)["status"], box.alive()) == (0, [new])
+
+
+async def test_tables_fit_a_terminal_of_80_columns(manager, box, condor_q, terminal):
+    orphan = await start_tagged(manager, "orphan", "12345.10", type="m5a.12xlarge")
+    held = await start(manager, "held")
+    condor_q.shows(job("held", HELD) | {"Owner": "eve\x1b[2J"})
+    screen = terminal("audit", "--min-age", "0", COLUMNS="80")
+    assert screen.exit_status() == 1
+    lines = screen.text.splitlines()
+    assert max(map(len, lines)) <= 80
+    assert any(orphan in line and "bob" in line and "12345.10" in line for line in lines)
+    assert any(held in line and "eve\\x1b[2J" in line for line in lines)
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["--yes", "--only i-1", "--min-age -1", "--min-age nan", "--url http://127.0.0.1:1/"],
+)
 def test_wrong_use(tool, words):
-    assert tool("audit", *words).returncode == 2
+    assert tool("audit", *words.split()).returncode == 2

@@ -3,24 +3,33 @@
 import argparse
 import asyncio
 import sys
-from collections.abc import Callable
+from dataclasses import replace
 
 from ec2gahp import app
 from ec2gahp.failures import bad_argument
-from ec2gahp.tools.audit import ending, report, survey
-from ec2gahp.tools.audit.judge import Finding
-from ec2gahp.tools.audit.survey import Survey
+from ec2gahp.model import Account
+from ec2gahp.tools import options
+from ec2gahp.tools.audit import ending, report, site, survey
+from ec2gahp.tools.audit.plan import Plan
+from ec2gahp.tools.audit.report import Entry, Report
 
 EXAMPLE = """ec2gahp audit
-  ec2gahp audit --terminate --yes --min-age 3600 --json"""
+  ec2gahp audit --all-users --terminate --yes --min-age 3600 --json
+  ec2gahp audit --url https://ec2.us-east-1.amazonaws.com/ \\
+    --access-key-file access --secret-key-file secret"""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
     parser.add_argument(
-        "--terminate", action="store_true", help="end the orphans and carry out owed stops"
+        "--terminate",
+        action="store_true",
+        help="end the orphans and their key pairs, carry out owed stops, and close old records",
     )
     parser.add_argument("--yes", action="store_true", help="do not ask before --terminate acts")
+    parser.add_argument(
+        "--only", action="append", metavar="ID", help="end only this; may be repeated"
+    )
     parser.add_argument(
         "--min-age",
         type=_seconds,
@@ -28,30 +37,59 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SECONDS",
         help="spare what is younger than this; default 600",
     )
+    parser.add_argument(
+        "--all-users", action="store_true", help="as root: audit as each user of the schedd"
+    )
+    parser.add_argument(site.AS_ONE_OF_ALL, action="store_true", help=argparse.SUPPRESS)
+    options.add_account(parser, required=False)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    if arguments.yes and not arguments.terminate:
-        raise bad_argument("--yes goes with --terminate.")
-    result = asyncio.run(_audit(arguments.min_age, lambda _: arguments.yes))
-    if arguments.terminate and not arguments.yes and result.to_end and _confirm(result.to_end):
-        # Looked at anew, since the question may have waited for hours.
-        shown = {finding.id for finding in result.to_end}
-        result = asyncio.run(_audit(arguments.min_age, lambda finding: finding.id in shown))
+    plan = _plan(arguments)
+    result = _audit(replace(plan, terminates=arguments.yes), arguments.all_users)
+    if plan.terminates and not arguments.yes:
+        due = [entry for entry in result.to_end if plan.approves(entry.id)]
+        if _confirm(due) if due else result.stale_records:
+            # Looked at anew, since the question may have waited for hours.
+            result = _audit(replace(plan, only={entry.id for entry in due}), arguments.all_users)
     print(report.as_json(result) if arguments.json else report.as_text(result))
-    return 1 if result.errors or not all(finding.ended for finding in result.findings) else 0
+    return 1 if result.errors or not all(entry.ended for entry in result.findings) else 0
 
 
-async def _audit(min_age: int, is_approved: Callable[[Finding], bool]) -> Survey:
+def _plan(arguments: argparse.Namespace) -> Plan:
+    if (arguments.yes or arguments.only) and not arguments.terminate:
+        raise bad_argument("--yes and --only go with --terminate.")
+    account = Account(arguments.url, arguments.access_key_file, arguments.secret_key_file)
+    if any(account) and not all(account):
+        raise bad_argument("--url, --access-key-file and --secret-key-file go together.")
+    return Plan(
+        min_age=arguments.min_age,
+        terminates=arguments.terminate,
+        only=arguments.only and set(arguments.only),
+        tagged=account if all(account) else None,
+        is_one_of_all=arguments.as_one_of_all,
+    )
+
+
+def _audit(plan: Plan, all_users: bool) -> Report:
+    if not all_users:
+        return asyncio.run(_audit_here(plan))
+    of_users = site.audit_users(plan)
+    by_tags = asyncio.run(_audit_here(replace(plan, uses_ledger=False))) if plan.tagged else None
+    return site.joined(of_users, by_tags)
+
+
+async def _audit_here(plan: Plan) -> Report:
     async with app.standalone() as parts:
-        result = await survey.take(parts, min_age)
-        await ending.end(parts, result, list(filter(is_approved, result.to_end)))
-    return result
+        found = await survey.take(parts, plan)
+        if plan.terminates:
+            await ending.carry_out(parts, found, [f for f in found.to_end if plan.approves(f.id)])
+    return report.of(found)
 
 
-def _confirm(findings: list[Finding]) -> bool:
-    question = f"End {'this' if len(findings) == 1 else f'these {len(findings)}'}? [y/N] "
-    print(*report.as_table(findings), question, sep="\n", end="", file=sys.stderr, flush=True)
+def _confirm(entries: list[Entry]) -> bool:
+    question = f"End {'this' if len(entries) == 1 else f'these {len(entries)}'}? [y/N] "
+    print(*report.as_tables(entries), question, sep="\n", end="", file=sys.stderr, flush=True)
     answer = sys.stdin.readline() if sys.stdin else ""
     if not answer:
         print("No answer, so nothing is ended; --yes skips the question.", file=sys.stderr)

@@ -1,18 +1,21 @@
 """The schedd's queue, as far as it tells whose an instance is. Any doubt is an error."""
 
+import contextlib
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ec2gahp import condor
 from ec2gahp.failures import one_line
 
-_SECONDS = 120
+_SECONDS, _HISTORY_SECONDS = 120, 20
+_MOST_TOKENS = 1000  # in one question
 _IDLE, _RUNNING, _HELD = 1, 2, 5
 _NUMBERS = ("ClusterId", "ProcId", "JobStatus")
 _NAMES = ("GridJobId", "EC2SpotRequestID", "EC2InstanceName")
-_QUERY = ("-allusers", "-json", "-attributes", ",".join(_NUMBERS + _NAMES))
+_QUERY = ("-json", "-attributes", ",".join([*_NUMBERS, *_NAMES, "Owner", "EC2KeyPair"]))
 _GRID_JOBS = ("-constraint", "JobUniverse == 9")
 
 
@@ -23,6 +26,8 @@ class Unreadable(Exception):
 class Job(NamedTuple):
     id: str
     status: int
+    owner: str | None
+    instance: str | None
 
     @property
     def is_held(self) -> bool:
@@ -33,7 +38,16 @@ class Job(NamedTuple):
         return self.status in (_IDLE, _RUNNING)
 
 
-Jobs = Mapping[str, Job]  # by each token, instance id and spot request id that a job names
+# By each token, instance id and spot request id that a job names, and by these two.
+Jobs = Mapping[str, Job]
+
+
+def by_id(job: str | None) -> str:
+    return f"job {job}"
+
+
+def by_key_pair(name: str | None) -> str:
+    return f"key pair {name}"
 
 
 def owner(jobs: Jobs, names: Iterable[str | None]) -> Job | None:
@@ -44,9 +58,32 @@ def read() -> Jobs:
     """Blocks. Raises Unreadable."""
     try:
         # An empty queue is no output at all, so a complaint is all that tells a failure from it.
-        return parse(condor.run("condor_q", *_QUERY, *_GRID_JOBS, seconds=_SECONDS, strict=True))
+        query = ("-allusers", *_QUERY, *_GRID_JOBS)
+        return parse(condor.run("condor_q", *query, seconds=_SECONDS, strict=True))
     except condor.ToolError as error:
         raise Unreadable(str(error)) from None
+
+
+def history(tokens: Collection[str]) -> Jobs:
+    """Blocks. The jobs that left with these tokens, as far as the schedd can tell in time."""
+    if wanted := [token for token in tokens if token.isprintable()][:_MOST_TOKENS]:
+        names = condor.quote(" ".join(wanted))
+        constraint = f'stringListsIntersect(GridJobId, {names}, " ")'
+        query = (*_QUERY, "-limit", str(len(wanted)), "-constraint", constraint)
+        with contextlib.suppress(condor.ToolError, Unreadable):
+            return parse(condor.run("condor_history", *query, seconds=_HISTORY_SECONDS))
+    return {}
+
+
+def schedd_name(knobs: Mapping[str, str]) -> str:
+    """Blocks. As in GlobalJobId. A guess could be the name of another schedd on this host."""
+    path = knobs.get("SCHEDD_DAEMON_AD_FILE", "")
+    with contextlib.suppress(OSError), open(path, errors="replace") as ad:
+        if match := re.search(r'^Name = "(.+)"$', ad.read(), re.MULTILINE):
+            return match[1]
+    if "@" in (name := knobs.get("SCHEDD_NAME", "")):  # which the schedd takes as it is
+        return name
+    raise Unreadable(f"the schedd's name is not in SCHEDD_DAEMON_AD_FILE ('{path}').")
 
 
 def parse(text: str) -> Jobs:
@@ -54,12 +91,12 @@ def parse(text: str) -> Jobs:
         ads = json.loads(text.strip() or "[]")
         if not isinstance(ads, list):
             raise ValueError
-        return {name: job for ad in ads for name, job in _claims(ad)}
+        return {name: job for ad in ads for name, job in _claims(ad).items()}
     except (ValueError, RecursionError):
         raise Unreadable(f"condor_q printed no list of jobs, but: {one_line(text[:80])}") from None
 
 
-def _claims(ad: Any) -> Iterator[tuple[str, Job]]:
+def _claims(ad: Any) -> Jobs:
     if not isinstance(ad, dict):
         raise ValueError
     values = {name.lower(): value for name, value in ad.items()}  # ClassAds ignore case
@@ -67,10 +104,15 @@ def _claims(ad: Any) -> Iterator[tuple[str, Job]]:
     if not all(isinstance(number, int) for number in numbers):
         raise ValueError
     assert isinstance(status, int)
-    for attribute in _NAMES:
-        # GridJobId is `ec2 URL TOKEN [INSTANCE]`; taking every word can only spare more.
-        for name in str(values.get(attribute.lower()) or "").split():
-            yield name, Job(f"{cluster}.{proc}", status)
+
+    def text(attribute: str) -> str:
+        return str(values.get(attribute.lower()) or "")
+
+    instance = "".join(text("GridJobId").split()[3:4])  # it is `ec2 URL TOKEN [INSTANCE]`
+    job = Job(f"{cluster}.{proc}", status, text("Owner") or None, instance or None)
+    # Taking every word can only spare more.
+    names = [name for attribute in _NAMES for name in text(attribute).split()]
+    return dict.fromkeys([*names, by_id(job.id), by_key_pair(text("EC2KeyPair"))], job)
 
 
 def ambiguity(knobs: Mapping[str, str], environ: Mapping[str, str]) -> str | None:

@@ -1,70 +1,125 @@
-"""A survey, for a person or as JSON."""
+"""A survey, for a person or as JSON. The fields of `Report` and `Entry` are the JSON's keys."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
+from dataclasses import asdict, dataclass, field
 
 from ec2gahp.tools.audit.judge import Finding, Kind
 from ec2gahp.tools.audit.survey import Survey
-from ec2gahp.tools.terminal import Style, counted, duration, paint, table
+from ec2gahp.tools.terminal import Style, counted, duration, paragraph, table
 
-JSON_VERSION = 1
-
-_HEADER = ("finding", "id", "state", "type", "age", "job", "url", "outcome")
+_HEADER = ("finding", "id", "state", "type", "age", "owner", "job")
 
 
-def as_json(survey: Survey) -> str:
-    document = {
-        "version": JSON_VERSION,
-        "ledger": survey.ledger if survey.has_ledger else None,
-        "findings": [_entry(finding) for finding in survey.findings],
-        "errors": survey.errors,
-        "other_launches": survey.others,
-    }
-    return json.dumps(document, indent=2)
+@dataclass(frozen=True)
+class Entry:
+    kind: str
+    id: str
+    resource: str
+    state: str | None
+    type: str | None
+    age: int
+    owner: str | None
+    job: str | None
+    token: str | None
+    key_pair: str | None
+    url: str
+    spared: str | None
+    ended: bool
 
 
-def _entry(finding: Finding) -> dict[str, object]:
-    return {
-        "kind": finding.kind.value,
-        "id": finding.id,
-        "resource": "spot-request" if finding.spot else "instance",
-        "state": finding.state,
-        "type": finding.type,
-        "age": round(finding.age),
-        "job": finding.job,
-        "token": finding.token,
-        "url": finding.account.url,
-        "spared": finding.spared,
-        "ended": finding.ended,
-    }
+@dataclass(kw_only=True)
+class Report:
+    version: int = 1
+    ledger: str | None = None
+    checked: bool = False
+    users: list[str] | None = None
+    findings: list[Entry] = field(default_factory=list)
+    errors: list[str]
+    other_launches: int = 0
+    stale_records: int = 0
+    closed_records: int = 0
+
+    @property
+    def to_end(self) -> list[Entry]:
+        return [entry for entry in self.findings if not (entry.spared or entry.ended)]
 
 
-def as_table(findings: list[Finding]) -> list[str]:
-    return table(_HEADER, [_row(finding) for finding in findings])
+def of(survey: Survey) -> Report:
+    return Report(
+        ledger=survey.ledger,
+        checked=survey.checked,
+        findings=[_entry(finding) for finding in survey.findings],
+        errors=survey.errors,
+        other_launches=survey.others,
+        stale_records=len(survey.stale) - survey.closed,
+        closed_records=survey.closed,
+    )
 
 
-def _row(finding: Finding) -> tuple[str | None, ...]:
-    outcome = "ended" if finding.ended else finding.spared and f"spared: {finding.spared}"
-    what = (finding.kind.value, finding.id, finding.state, finding.type)
-    return (*what, duration(finding.age), finding.job, finding.account.url, outcome)
+def _entry(finding: Finding) -> Entry:
+    return Entry(
+        kind=finding.kind.value,
+        id=finding.id,
+        resource="spot-request" if finding.spot else "instance",
+        state=finding.state,
+        type=finding.type,
+        age=round(finding.age),
+        owner=finding.owner,
+        job=finding.job,
+        token=finding.token,
+        key_pair=finding.key_pair,
+        url=finding.account.url,
+        spared=finding.spared,
+        ended=finding.ended,
+    )
 
 
-def as_text(survey: Survey) -> str:
-    lines = [*as_table(survey.findings), *(paint(error, Style.BAD) for error in survey.errors)]
-    if not survey.has_ledger:
-        lines.append(paint(f"There is no ledger at {survey.ledger}. Is this the jobs' owner?"))
-    if survey.others:
-        lines.append(f"Not audited: {survey.others} launched by another schedd, annex or hand.")
-    return "\n".join([*lines, _summary(survey)])
+def as_json(report: Report) -> str:
+    return json.dumps(asdict(report), indent=2)
 
 
-def _summary(survey: Survey) -> str:
-    if not survey.findings:
-        return "The audit is incomplete." if survey.errors else "No orphans, no owed stops."
-    tally = Counter(finding.kind for finding in survey.findings)
-    orphans, owed = counted(tally[Kind.ORPHAN], "orphan"), counted(tally[Kind.OWED], "owed stop")
-    found = f"{orphans}, {owed}, {tally[Kind.HELD]} of held jobs"
-    if ended := sum(finding.ended for finding in survey.findings):
-        return f"{found}; ended {ended}."
-    hint = f" `ec2gahp audit --terminate` ends {len(survey.to_end)}." if survey.to_end else ""
-    return f"{found}.{hint}"
+def as_tables(entries: list[Entry]) -> list[str]:
+    """One for each account and outcome, which leaves the rows short enough for 80 columns."""
+    groups = defaultdict(list)
+    for each in entries:
+        outcome = "ended" if each.ended else f"spared: {each.spared}" if each.spared else "alive"
+        what = (each.kind, each.id, each.state, each.type)
+        groups[each.url, outcome].append((*what, duration(each.age), each.owner, each.job))
+    return [
+        line
+        for (url, outcome), rows in sorted(groups.items())
+        for line in (*paragraph(f"At {url}, {outcome}", Style.NOTE), *table(_HEADER, rows), "")
+    ]
+
+
+def as_text(report: Report) -> str:
+    errors = [line for error in report.errors for line in paragraph(error, Style.BAD)]
+    notes = [line for note in (*_notes(report), _summary(report)) for line in paragraph(note)]
+    return "\n".join([*as_tables(report.findings), *errors, *notes])
+
+
+def _notes(report: Report) -> list[str]:
+    notes = []
+    if report.users:
+        notes.append(f"Audited as {counted(len(report.users), 'user')}: {', '.join(report.users)}.")
+    if count := report.other_launches:
+        notes.append(f"Not audited: {count} launched by another schedd, annex or hand.")
+    if count := report.stale_records:
+        notes.append(f"--terminate closes {counted(count, 'record')} of launches that have ended.")
+    if count := report.closed_records:
+        notes.append(f"Closed {counted(count, 'record')} of launches that had ended.")
+    return notes
+
+
+def _summary(report: Report) -> str:
+    if not report.findings:
+        return "The audit is incomplete." if report.errors else "No orphans, no owed stops."
+    tally = Counter(entry.kind for entry in report.findings)
+    orphans, owed, held = (tally[kind.value] for kind in (Kind.ORPHAN, Kind.OWED, Kind.HELD))
+    found = f"{counted(orphans, 'orphan')}, {counted(owed, 'owed stop')}, {held} of held jobs"
+    if ended := [entry for entry in report.findings if entry.ended]:
+        keys = len({entry.key_pair for entry in ended} - {None})
+        also = f", with {counted(keys, 'key pair')}" if keys else ""
+        return f"{found}; ended {len(ended)}{also}."
+    return f"{found}." + (f" --terminate ends {len(report.to_end)}." if report.to_end else "")
