@@ -62,10 +62,10 @@ async def ask_again(context: Context, record: Replacement, data: str | None) -> 
     try:
         await (spot.request(context, spec) if record.spot else launches.launch(context, spec))
     except Failure as failure:
-        code = failure.aws_code or failure.code
-        _note_problem(
-            context, context.records.latest(record), failure.transient, code, failure.message
-        )
+        latest = context.records.latest(record)
+        if latest.current == record.current:  # else a listing has shown that it worked
+            code = failure.aws_code or failure.code
+            _note_problem(context, latest, failure.transient, code, failure.message)
     adopt(context, context.records.latest(record))
 
 

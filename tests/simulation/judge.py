@@ -5,7 +5,7 @@ import re
 from math import inf
 
 from tests.simulation.cloud import BY_A_CALL, BY_ITSELF, BY_THE_MARKET, LOW_PRICE, Machine, now
-from tests.simulation.jobs import BY_USER, FALLBACK, HELD, IDLE, RUNNING, SPOT
+from tests.simulation.jobs import BY_THE_SERVER, BY_USER, FALLBACK, HELD, IDLE, RUNNING, SPOT
 
 
 def report_seconds(denial):
@@ -70,11 +70,12 @@ def _names_a_denial(world, reason):
 
 
 def _names_an_ending(world, job):
-    """One ending may hold its job once: a release has to get past it."""
+    """A release has to get past it: the second, if the schedd was out of reach at first."""
     for thing in world.things_of(job):
-        is_news = thing.ends <= now() and thing not in world.endings_told
+        hold = thing, job.ad.hold_code == BY_THE_SERVER
+        is_news = thing.ends <= now() and hold not in world.endings_told
         if is_news and thing.ending.holds and thing.ending.code in job.ad.hold_reason:
-            world.endings_told.add(thing)
+            world.endings_told.add(hold)
             return True
     return False
 

@@ -18,9 +18,9 @@ _TRANSIT_SECONDS = 8  # the longest that a call takes to arrive
 
 def released_while_a_dead_manager_was_stopping_it(world, finding, job):
     """The next grid manager never hears of the hold, and finds the job's instance ended."""
-    cancelled = finding.kind == "held" and job.ad.hold_code in _REQUEST_GONE
+    ended = finding.kind == "held" and job.ad.hold_code in (*_REQUEST_GONE, "38/21", "41/14")
     current = {job.ad.instance, job.ad.request}
-    return (cancelled or finding.kind == "completed unfinished") and current & job.released_mid_stop
+    return (ended or finding.kind == "completed unfinished") and current & job.released_mid_stop
 
 
 def key_pair_never_asked_for(world, finding, job):
@@ -67,11 +67,12 @@ def note_forgetting(world):
             for thing in world.things_of(job):
                 if thing.born > now() - world.habits.lag:
                     job.forgotten.add("new")
-                is_member = isinstance(thing, Machine) and (thing.token, 0) in world.meant_for
-                if is_member and job.ad.instance != thing.id:
+                may_be_batched = world.settings.batch_launches and not job.price
+                if may_be_batched and not job.ad.instance and world.token_of(thing) == job.ad.token:
                     job.forgotten.add("member")
-                if thing.ends <= now() and world.token_of(thing) == job.ad.token:
-                    job.forgotten.add("replacement")
+                is_early = thing.ending and thing.ending.early
+                if is_early and world.token_of(thing) == job.ad.token:
+                    job.forgotten.add("replacement" if thing.ends <= now() else "parameters")
             pair = world.cloud.pairs.get(job.ad.key)
             if not pair or pair.material != world.host.files.get(job.key_file):
                 job.forgotten.add("key pair")
@@ -87,8 +88,8 @@ def ledger_lost_while_ec2_hid_something_new(world, finding, job):
     return "new" in job.forgotten and (missed or finding.kind in kinds)
 
 
-def ledger_lost_before_a_job_had_its_instance_of_a_batch(world, finding, job):
-    """Only the ledger says whose instance is whose."""
+def ledger_lost_before_a_batched_job_had_its_instance(world, finding, job):
+    """Only the ledger says whose instance is whose, and which token must not join a batch."""
     return "member" in job.forgotten and finding.kind in (*_LEAKS, *_TWICE)
 
 
@@ -102,6 +103,13 @@ def ledger_lost_with_a_replacement(world, finding, job):
     """Only the ledger ties it to the id that the job knows."""
     kinds = (*_LEAKS, *_TWICE, "completed alive", "completed unfinished", "held")
     return "replacement" in job.forgotten and finding.kind in kinds
+
+
+def ledger_lost_before_ec2_ended_a_launch(world, finding, job):
+    """Only the ledger says how to ask again, so the job is held with the cause."""
+    codes = [thing.ending.code for thing in world.things_of(job) if thing.ending]
+    told = finding.kind == "held" and any(code in job.ad.hold_reason for code in codes)
+    return "parameters" in job.forgotten and told
 
 
 def instance_of_a_spot_request_died_before_it_ran(world, finding, job):
@@ -126,9 +134,10 @@ LIMITS = (
     releases_used_up,
     spot_request_forgotten_by_ec2,
     ledger_lost_while_ec2_hid_something_new,
-    ledger_lost_before_a_job_had_its_instance_of_a_batch,
+    ledger_lost_before_a_batched_job_had_its_instance,
     ledger_lost_with_a_key_pair_unfinished,
     ledger_lost_with_a_replacement,
+    ledger_lost_before_ec2_ended_a_launch,
     instance_of_a_spot_request_died_before_it_ran,
     keys_refused_slowly_at_a_stop,
 )

@@ -115,7 +115,9 @@ class Manager:
         self._contacting, self._last_contact = False, now()
         for job in self.schedd.wanting_a_manager():
             if job not in self.trackers:
-                if job.ad.managed and job.ad.status not in (HELD, REMOVED):
+                # The last manager has died, or has dropped the job for a fatal ping.
+                unfinished = job.ad.managed or job.given_up[1] == "37/9"
+                if unfinished and job.ad.status not in (HELD, REMOVED):
                     job.released_mid_stop |= job.stopped
                 job.ad.managed = True
                 self.trackers[job] = JobStates(self, job)

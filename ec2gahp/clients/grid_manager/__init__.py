@@ -109,6 +109,7 @@ class GridManagerPolicy(Policy):
         endings.review_instances(context, merged.rows)
         rows.show_stops(context, merged)
         endings.show_instances(context, merged.rows)
+        rows.hide_keys_of_unknown_runs(context, merged.rows)
         withholding.show_doubts(merged)
         return merged.rows.values()
 

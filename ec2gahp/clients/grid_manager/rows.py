@@ -9,6 +9,7 @@ from ec2gahp.ledger.states import LaunchState, StopState
 from ec2gahp.lifecycle import listings
 from ec2gahp.lifecycle.context import Context
 from ec2gahp.lifecycle.merge import Merged, Row
+from ec2gahp.lifecycle.server_type import HONOURING_TOKENS
 from ec2gahp.model import GOING, Instance, SpotRequest
 from ec2gahp.wire.codec import NULL
 
@@ -44,6 +45,14 @@ def _leave_out_abandoned(context: Context, rows: dict[str, Instance]) -> None:
                 del rows[row.id]
             else:
                 listings.note_reported(context, launch)
+
+
+def hide_keys_of_unknown_runs(context: Context, rows: dict[str, Instance]) -> None:
+    """Where tokens are ignored it goes by the key pair's name, which a job keeps for every run."""
+    if context.state.server_type not in (None, *HONOURING_TOKENS):
+        for row in list(rows.values()):
+            if row.state in GOING and not context.records.launch_of(row.id):
+                rows[row.id] = row._replace(key=None)
 
 
 def show_cancellations(context: Context, merged: Merged[SpotRequest]) -> None:
