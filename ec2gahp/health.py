@@ -14,6 +14,7 @@ from ec2gahp.model import Account
 VERSION = 1
 
 _MOST_NAMES = 100  # of one counter: a service can make up codes without end
+_MOST_WAITS = 20_000  # of one account
 _OVERDUE_SECONDS = 900.0  # HTCondor tells us nothing when it drops a job that waits
 
 
@@ -85,8 +86,9 @@ class Health:
 
     def note_wait(self, account: Account, wait: Wait) -> None:
         waits, key = self._of(account).waits, f"{wait.topic} {wait.about}"
-        wait.since = waits.get(key, wait).since
-        waits[key] = wait
+        if key in waits or len(waits) < _MOST_WAITS:
+            wait.since = waits.get(key, wait).since
+            waits[key] = wait
 
     def end_wait(self, account: Account, about: str | None, topic: str) -> None:
         if health := self._accounts.get(account[:2]):

@@ -87,7 +87,7 @@ class HealthFile:
             if not path.exists():
                 _prune(folder, self._runtime.wall_clock() - KEEP_SECONDS)
             with open(open_private(f"{path}.new", os.O_WRONLY | os.O_TRUNC), "w") as file:
-                json.dump(health, file, default=vars)
+                file.write(json.dumps(health, default=vars))
             os.replace(f"{path}.new", path)
 
 

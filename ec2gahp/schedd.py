@@ -53,7 +53,7 @@ class Schedd:
     def clear_problem(self, about: str | Account, topic: Topic) -> None:
         pass
 
-    def hold(self, about: str, reason: Problem | str) -> None:
+    def hold(self, about: str, reason: str) -> None:
         """Hold the job, which ends its instance. Tried until the schedd answers."""
 
     async def job(self, token: str) -> Job | None:

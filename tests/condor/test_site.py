@@ -8,6 +8,8 @@ import sys
 import pexpect
 import pytest
 
+from ec2gahp.settings import Settings
+from ec2gahp.tools import all_users
 from tests.condor.pool import OUR_SERVER, Status
 from tests.condor.userlog import Code
 
@@ -79,6 +81,12 @@ def test_owners_learn_why_and_root_sees_everybody(root_pool, box):
     [error] = json.loads(answer.stdout)["errors"]
     assert (error[:4], "Permission denied" in error, answer.returncode) == ("bob:", True, 1)
 
+    # Her server ends with her last job's hold, and takes the line with it.
+    alice.hold(waiting)
+    shows_nothing(pool, waiting)
+    alice.release(waiting)
+    shows(pool, waiting, "No instance yet")
+
     # New servers clear what has passed, and meet the rest again.
     box.heal("no-capacity")
     refused = box.struck("403")
@@ -144,6 +152,28 @@ def test_an_outage_is_shown_and_a_volume_is_waited_for_or_holds(root_pool, box):
     assert pool.queue()[second[0]]["JobStatus"] == Status.RUNNING
     [attachment] = ec2.describe_volumes(VolumeIds=[volume])["Volumes"][0]["Attachments"]
     assert attachment["InstanceId"] == pool.queue()[second[0]]["GridJobId"].split()[-1]
+
+
+@pytest.mark.timeout(60)
+def test_root_is_safe_from_what_a_users_process_does(root_pool, monkeypatch):
+    """The script stands for a process that its user has taken over."""
+    script = root_pool.top / "python"
+    script.write_text("""#!/bin/sh
+        case $USER in
+            alice) yes ;;
+            bob) setsid sleep 100 & kill -STOP $$ ;;
+            carol) echo "[\\"$(id -un) $(id -Gn) $PWD $(ps -o tty= $$) $AWS_SECRET_ACCESS_KEY\\"]"
+        esac""")
+    script.chmod(0o755)
+    for name in ("user-0", "user-1000", "user-1001", "user-1002", "user-4294967299", "user-x"):
+        (root_pool.home / name).touch()
+    monkeypatch.setattr(sys, "executable", str(script))
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "root's")
+    answers = all_users.ask(Settings(state_dir=str(root_pool.home)), [], list[str], seconds=15)
+    assert answers.by_user == {"carol": ["carol carol / ? "]}
+    without_schedd, alice, bob = answers.errors
+    assert without_schedd.startswith("Users may be missing")
+    assert ("more than 67,108,864 bytes" in alice, "no answer within 15 s" in bob) == (True, True)
 
 
 _A_THOUSAND = """

@@ -96,7 +96,7 @@ class _Attempts:
             self._watch.failed(failure)
             if self._attachment.is_made:
                 reason = problem_of(self._attachment.topic, failure)
-                self._context.services.schedd.hold(self._resource, reason)
+                self._context.services.schedd.hold(self._resource, str(reason))
 
     def _has_ended(self) -> bool:
         records, instance = self._context.records, self._attachment.target

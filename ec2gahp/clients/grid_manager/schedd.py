@@ -10,7 +10,6 @@ import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar
 
 import structlog
 
@@ -23,12 +22,14 @@ from ec2gahp.schedd import Job, Problem, Schedd, Topic
 
 GATHER_SECONDS = 2.0  # before a round, so that it serves many jobs
 REVISIT_SECONDS = 30.0  # while there are problems: jobs come, go and are held without our knowing
+MOST_PROBLEMS = 20_000  # only the schedd can tell us which are outdated, and it may stay silent
 _LONGEST_PAUSE = 60.0
-_MOST_TEXTS = 5  # for one summary in a round; beyond that, its jobs get no detail
+_MOST_TEXTS = 5  # for one summary; beyond that, its jobs get no detail
 _MOST_TOKENS = 500  # in one question
 _TOPICS = tuple(Topic)
 
-T = TypeVar("T")
+_Call = Callable[[], None]
+_Shown = tuple[Topic, Problem]
 _Key = tuple[str | Account, Topic]
 log = structlog.get_logger()
 
@@ -38,7 +39,7 @@ class CondorSchedd(Schedd):
         self._queue = queue
         self._offload = runtime.offload
         self._problems: dict[_Key, Problem] = {}
-        self._holds: dict[str, Problem] = {}
+        self._holds: dict[str, str] = {}
         self._accounts: set[Account] = set()
         self._inherited: set[Account] = set()  # whose jobs we have yet to look at
         # Only these are cleared: another of the user's servers may have the account's other jobs.
@@ -58,6 +59,8 @@ class CondorSchedd(Schedd):
 
     def set_problem(self, about: str | Account, topic: Topic, problem: Problem) -> None:
         before = self._problems.get((about, topic))
+        if before is None and isinstance(about, str) and len(self._problems) >= MOST_PROBLEMS:
+            return
         self._problems[about, topic] = problem
         if before is None or before.summary != problem.summary:
             self._wake()
@@ -66,8 +69,8 @@ class CondorSchedd(Schedd):
         if self._problems.pop((about, topic), None):
             self._wake()
 
-    def hold(self, about: str, reason: Problem | str) -> None:
-        self._holds.setdefault(about, Problem(reason) if isinstance(reason, str) else reason)
+    def hold(self, about: str, reason: str) -> None:
+        self._holds.setdefault(about, one_line(reason))
         self._wake()
 
     async def job(self, token: str) -> Job | None:
@@ -130,17 +133,18 @@ class CondorSchedd(Schedd):
             self._inherit(job for job in jobs if job.account in inherited)
             self._inherited -= inherited
             self._forget_outdated(problems, jobs)
-            failures = await self._run(self._holding(holds, jobs) + self._showing(jobs))
-            if failures:
+            wanted = self._wanted(jobs)
+            self._marked |= wanted.keys()
+            if failures := await self._run(self._holding(holds, jobs), self._showing(wanted, jobs)):
                 raise failures[0]
             for name in holds:
                 del self._holds[name]
-            self._marked = {job.id for job in jobs if job.id in self._marked and self._wanted(job)}
+            self._marked = set(wanted)
 
-    async def _run(self, calls: list[Callable[[], None]]) -> list[condor.ToolError]:
+    async def _run(self, *calls: Iterable[_Call]) -> list[condor.ToolError]:
         """One fails if any of its jobs has just left the queue, and the others must not wait."""
         failures = []
-        for call in calls:
+        for call in itertools.chain(*calls):
             try:
                 await self._offload(call)
             except condor.ToolError as error:
@@ -165,36 +169,42 @@ class CondorSchedd(Schedd):
                 if job is None or (topic is Topic.REFUSED_STOP and job.is_active):
                     del self._problems[about, topic]
 
-    def _wanted(self, job: QueuedJob) -> tuple[Topic, Problem] | None:
-        subjects: list[str | Account] = [*job.names, job.account]
-        for topic, about in itertools.product(_TOPICS, subjects):
-            if (problem := self._problems.get((about, topic))) and _concerns(topic, about, job):
-                return topic, problem
-        return None
-
-    def _holding(
-        self, holds: Mapping[str, Problem], jobs: list[QueuedJob]
-    ) -> list[Callable[[], None]]:
-        active = {name: job.id for job in jobs if job.is_active for name in job.names}
-        due = [(active[name], None, reason) for name, reason in holds.items() if name in active]
-        return [
-            functools.partial(self._queue.hold, ids, text)
-            for (_, text), ids in _grouped(due).items()
-        ]
-
-    def _showing(self, jobs: list[QueuedJob]) -> list[Callable[[], None]]:
-        due, outdated = [], []
+    def _wanted(self, jobs: list[QueuedJob]) -> dict[str, _Shown]:
+        """By the job's id."""
+        problems = defaultdict(list)
+        for (about, topic), problem in self._problems.items():
+            problems[about].append((topic, problem))
+        wanted = {}
         for job in jobs:
-            if wanted := self._wanted(job):
-                topic, problem = wanted
-                self._marked.add(job.id)
-                if job.problem not in (str(problem), one_line(problem.summary)):
-                    due.append((job.id, topic.value, problem))
+            subjects: list[str | Account] = [*job.names, job.account]
+            own = [p for x in subjects for p in problems.get(x, ()) if _concerns(p[0], x, job)]
+            if own:
+                wanted[job.id] = min(own, key=lambda shown: _TOPICS.index(shown[0]))
+        return wanted
+
+    def _holding(self, holds: Mapping[str, str], jobs: list[QueuedJob]) -> list[_Call]:
+        active = {name: job.id for job in jobs if job.is_active for name in job.names}
+        by_reason = defaultdict(list)
+        for name in holds.keys() & active.keys():
+            by_reason[holds[name]].append(active[name])
+        return [functools.partial(self._queue.hold, ids, why) for why, ids in by_reason.items()]
+
+    def _showing(self, wanted: Mapping[str, _Shown], jobs: list[QueuedJob]) -> list[_Call]:
+        """Details may name ids, and a call for each job would swamp the schedd."""
+        details = defaultdict(set)
+        for _, problem in wanted.values():
+            details[problem.summary].add(problem.detail)
+        edits: dict[tuple[str | None, str | None], list[str]] = defaultdict(list)
+        for job in jobs:
+            if job.id in wanted:
+                topic, problem = wanted[job.id]
+                if len(details[problem.summary]) > _MOST_TEXTS:
+                    problem = Problem(problem.summary)
+                if job.problem != (text := str(problem)):
+                    edits[text, topic.value].append(job.id)
             elif job.problem and job.id in self._marked:
-                outdated.append(job.id)
-        edits = [(ids, text, topic) for (topic, text), ids in _grouped(due).items()]
-        clearing = [(outdated, None, None)] if outdated else []
-        return [functools.partial(self._queue.show, *edit) for edit in (*edits, *clearing)]
+                edits[None, None].append(job.id)
+        return [functools.partial(self._queue.show, ids, *edit) for edit, ids in edits.items()]
 
 
 def _concerns(topic: Topic, about: str | Account, job: QueuedJob) -> bool:
@@ -203,15 +213,3 @@ def _concerns(topic: Topic, about: str | Account, job: QueuedJob) -> bool:
     if isinstance(about, Account):
         return job.is_active or job.instance is not None
     return job.is_active or topic is Topic.PENDING_STOP
-
-
-def _grouped(due: list[tuple[str, T, Problem]]) -> dict[tuple[T, str], list[str]]:
-    """Jobs by their text. Details may name ids, and a call for each job would swamp the schedd."""
-    details = defaultdict(set)
-    for _, _, problem in due:
-        details[problem.summary].add(problem.detail)
-    groups = defaultdict(list)
-    for job, label, problem in due:
-        is_common = len(details[problem.summary]) <= _MOST_TEXTS
-        groups[label, str(problem) if is_common else one_line(problem.summary)].append(job)
-    return groups

@@ -52,7 +52,6 @@ class Server(Entry):
     age: float
     last_contact: float | None  # ago
     ledger_problem: str | None
-    problems: list[str]  # of the whole account
     calls: dict[str, int]
     retries: dict[str, int]
     failures: dict[str, int]

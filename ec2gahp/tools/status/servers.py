@@ -69,7 +69,6 @@ def _entry(owner: str, server: ServerHealth, account: AccountHealth, now: float)
         age=round(now - server.started),
         last_contact=None if account.last_contact is None else round(now - account.last_contact),
         ledger_problem=server.ledger_problem,
-        problems=[w.text for w in account.waits.values() if w.about is None and state == RUNNING],
         calls=account.calls,
         retries=account.retries,
         failures=account.failures,
