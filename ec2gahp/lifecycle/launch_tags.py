@@ -12,9 +12,12 @@ from ec2gahp.aws.documents import Element, acknowledged, items, text
 from ec2gahp.aws.gateway import Caller
 from ec2gahp.aws.rows import INSTANCES, read_instance
 from ec2gahp.failures import Cause, Failure
+from ec2gahp.health import cause_of
 from ec2gahp.lifecycle.context import Context
+from ec2gahp.lifecycle.problems import Watch
 from ec2gahp.lifecycle.specs import Params
 from ec2gahp.model import CONSISTENCY_WINDOW
+from ec2gahp.schedd import Topic
 
 _RESOURCES = ("instance", "volume")
 _RESOURCE_TYPE = re.compile(r"(TagSpecification\.\d+)\.ResourceType")
@@ -58,7 +61,9 @@ async def follow(context: Context, instance: str, tags: Mapping[str, str]) -> No
         params |= numbered("ResourceId", [instance, *volumes.split()])
         await caller.retry(lambda once: once.call(acknowledged("CreateTags", params)), _NOT_YET)
     except Failure as failure:
-        log.warning("tags not added", instance=instance, cause=failure.message)
+        code = cause_of(failure)
+        log.warning("tags not added", instance=instance, code=code, cause=failure.message)
+        Watch(context, Topic.TAGS, context.token_of(instance) or instance).failed(failure)
 
 
 async def _volumes(caller: Caller, ids: list[str]) -> Mapping[str, str | Failure]:

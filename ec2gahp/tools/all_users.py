@@ -113,6 +113,8 @@ async def _run(user: pwd.struct_passwd, words: Sequence[str], shape: type[T], se
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
         process._transport.close()  # type: ignore[attr-defined]  # a stray child may hold a pipe
+        with contextlib.suppress(TimeoutError):  # on a dead mount, even SIGKILL waits
+            await asyncio.wait_for(process.wait(), 1)
     try:
         return parse(output, shape)
     except ValueError as flaw:

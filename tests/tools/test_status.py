@@ -1,6 +1,7 @@
 """`ec2gahp status` beside a real server. tests/condor/test_site.py has `--all-users`."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -55,6 +56,9 @@ async def test_it_shows_every_kind_of_job_and_makes_no_call(
     condor.add(gahp, "12.0", HELD, HoldReason="Bad \x1b[2J keys.")
     await until(lambda: health_has(state, "TerminateInstances"))
     calls = len(box.calls)
+    await until(lambda: "stop pending" in gahp.stderr)
+    assert re.search("event=failed .* token=e .*code=InsufficientInstanceCapacity", gahp.stderr)
+    assert re.search('event="stop pending" .* token=c ', gahp.stderr)
 
     done = tool("status", "--json", **condor.env)
     report = json.loads(done.stdout)
@@ -87,10 +91,8 @@ async def test_it_shows_every_kind_of_job_and_makes_no_call(
     assert screen.exit_status() == 0
     assert "3 instances (0.0 instance-hours), 3 waiting, 1 pending stop." in screen.text
     assert all(len(line) <= 80 or " " not in line.strip() for line in screen.text.splitlines())
-    print(screen.text)
 
     done = tool("status", "09.00", "1.1", "12", "2", **condor.env)
-    print(done.stdout)
     starts = ["9.0 (as 1.0) of ", "1.1 of ", "  The stop of ", "12.0 of ", r"  Bad \x1b[2J keys."]
     lines = done.stdout.splitlines()
     assert all(map(str.startswith, lines, [*starts, "Server ", "Found no EC2 job 2 "])), lines

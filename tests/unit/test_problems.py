@@ -119,7 +119,7 @@ async def test_a_launch_that_waits_says_why_until_it_succeeds(site, spot, code, 
     assert site.queue.calls.count("show") == 1
     site.refusals.clear()
     assert (await (first if spot else launch())).startswith(b"0")
-    assert await site.problem_after(5) is None
+    assert await site.problem_after(12) is None
 
 
 @pytest.mark.parametrize(
@@ -177,7 +177,7 @@ async def test_a_held_job_whose_stop_is_refused_says_so_until_its_release(site):
     assert (await site.ask("EC2_VM_STOP", instances=("i-1",))).startswith(b"1")
     assert (await site.problem_after(5)).startswith("Still running, since the stop failed")
     site.queue.change("1.0", status=RUNNING)
-    assert await site.problem_after(40) is None
+    assert await site.problem_after(45) is None
 
 
 @at_a_site

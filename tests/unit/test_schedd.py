@@ -29,7 +29,7 @@ async def test_a_thousand_jobs_take_two_calls_even_if_each_has_its_own_text(queu
     for n in range(1000):
         queue.add(f"1.{n}", token=f"t{n}")
         schedd.set_problem(f"t{n}", Topic.LAUNCH, Problem("Sold out.", f"Request {n}."))
-    await asyncio.sleep(5)
+    await asyncio.sleep(12)
     assert queue.calls == ["read", "show"]
     assert list(queue.problems().values()) == ["Sold out."] * 1000
     await asyncio.sleep(300)
@@ -37,7 +37,7 @@ async def test_a_thousand_jobs_take_two_calls_even_if_each_has_its_own_text(queu
 
     for n in range(1000):
         schedd.clear_problem(f"t{n}", Topic.LAUNCH)
-    await asyncio.sleep(5)
+    await asyncio.sleep(12)
     assert not queue.problems()
     queue.calls.clear()
     await asyncio.sleep(3600)
@@ -52,14 +52,14 @@ async def test_an_outage_reaches_jobs_without_a_token_and_later_ones(queue, sche
     queue.add("1.3", account=OTHER)
     schedd.set_problem(ACCOUNT, Topic.OUTAGE, DOWN)
     schedd.set_problem("t", Topic.LAUNCH, SOLD_OUT)
-    await asyncio.sleep(5)
+    await asyncio.sleep(12)
     queue.add("2.0")
-    await asyncio.sleep(40)
+    await asyncio.sleep(45)
     assert queue.problems() == {"1.0": str(DOWN), "1.1": "Sold out. Try later.", "2.0": str(DOWN)}
 
     schedd.clear_problem(ACCOUNT, Topic.OUTAGE)
     queue.change("1.1", status=HELD, token=None)
-    await asyncio.sleep(5)
+    await asyncio.sleep(12)
     assert not queue.problems()
 
 
@@ -70,12 +70,12 @@ async def test_a_new_server_keeps_only_the_problems_that_it_cannot_meet_again(qu
     queue.add("1.2", HELD, "c", problem="Still runs.", topic="refused stop")
     queue.add("1.3", token="d", account=OTHER, problem="Not ours.", topic="launch")
     schedd.serve(ACCOUNT)
-    await asyncio.sleep(5)
+    await asyncio.sleep(12)
     assert queue.problems().keys() == {"1.2", "1.3"}
 
     queue.add("1.4", token="e", problem="Another server's.", topic="launch")
     queue.change("1.2", status=RUNNING)
-    await asyncio.sleep(40)
+    await asyncio.sleep(45)
     assert queue.problems().keys() == {"1.3", "1.4"}
 
 

@@ -7,7 +7,6 @@ import asyncio
 import contextlib
 import contextvars
 import functools
-import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 
@@ -21,6 +20,7 @@ from ec2gahp.runtime import Runtime
 from ec2gahp.schedd import Job, Problem, Schedd, Topic
 
 GATHER_SECONDS = 2.0  # before a round, so that it serves many jobs
+REST_SECONDS = 8.0  # after one that edits: a thousand launches fail one after the other
 REVISIT_SECONDS = 30.0  # while there are problems: jobs come, go and are held without our knowing
 MOST_PROBLEMS = 20_000  # only the schedd can tell us which are outdated, and it may stay silent
 _LONGEST_PAUSE = 60.0
@@ -116,15 +116,16 @@ class CondorSchedd(Schedd):
             await asyncio.sleep(pause)
             self._changed.clear()
             try:
-                await self._round()
+                has_edited = await self._round()
                 pause = GATHER_SECONDS
+                await asyncio.sleep(REST_SECONDS if has_edited else 0)
             except condor.ToolError as error:
                 if pause == GATHER_SECONDS and self._has_work:
                     log.warning("cannot update the job queue; will try again", cause=str(error))
                 pause = min(2 * pause, _LONGEST_PAUSE)
                 self._changed.set()
 
-    async def _round(self) -> None:
+    async def _round(self) -> bool:
         async with self._in_round:
             # What comes up while we look may be about a job that is newer than the answer.
             problems, holds = dict(self._problems), dict(self._holds)
@@ -135,16 +136,18 @@ class CondorSchedd(Schedd):
             self._forget_outdated(problems, jobs)
             wanted = self._wanted(jobs)
             self._marked |= wanted.keys()
-            if failures := await self._run(self._holding(holds, jobs), self._showing(wanted, jobs)):
+            calls = self._holding(holds, jobs) + self._showing(wanted, jobs)
+            if failures := await self._run(calls):
                 raise failures[0]
             for name in holds:
                 del self._holds[name]
             self._marked = set(wanted)
+            return bool(calls)
 
-    async def _run(self, *calls: Iterable[_Call]) -> list[condor.ToolError]:
+    async def _run(self, calls: list[_Call]) -> list[condor.ToolError]:
         """One fails if any of its jobs has just left the queue, and the others must not wait."""
         failures = []
-        for call in itertools.chain(*calls):
+        for call in calls:
             try:
                 await self._offload(call)
             except condor.ToolError as error:
