@@ -106,8 +106,8 @@ async def test_secrets_of_requests_stay_out(recordings, box, key_files, tmp_path
     template = f"https://s3.invalid/bucket-11.json?X-Amz-Date=1&X-Amz-Signature={SECRET}"
     await gahp.ask("CF_CREATE_STACK", name="s", template_url=template, parameters=[("a", SECRET)])
     await gahp.failed("EC2_VM_SERVER_TYPE", access_key_file=ACCESS_KEY, secret_key_file=SECRET_KEY)
-    await gahp.failed("EC2_VM_SERVER_TYPE", url=box.url.replace("//", f"//alice:{SECRET}@"))
-    await gahp.failed("EC2_VM_SERVER_TYPE", url=f"{box.url}?X-Amz-Security-Token={SECRET}")
+    await gahp.ok("EC2_VM_SERVER_TYPE", url=box.url.replace("//", f"//alice:{SECRET}@"))
+    await gahp.ok("EC2_VM_SERVER_TYPE", url=f"{box.url}?X-Amz-Security-Token={SECRET}")
     await gahp.failed("EC2_VM_START", image=None, data=SECRET)
     await gahp.failed("EC2_VM_START", **launch, data=SECRET, groups=["NULL"])
     for line in (SECRET, f"EC2_VM_START 9 {SECRET}", f"EC2_VM_START {SECRET}", f"QUIT {SECRET}"):
@@ -247,17 +247,16 @@ async def test_a_full_disk_stops_only_the_recording(recordings, box):
 
 
 async def test_a_file_that_reaches_the_limit_replays(recordings, box):
+    box.script_function("large", json.dumps("x" * 2**18))
     gahp = await recordings.start(box.url)
-    await gahp.ok("EC2_VM_SERVER_TYPE")
-    for _ in range(writer.MAX_FILE // 2**23 + 1):
-        await gahp.client.send(b"RESPONSE_PREFIX " + b"x" * 2**22)
-    await gahp.client.send(b"RESPONSE_PREFIX ")
-    await gahp.ok("EC2_VM_SERVER_TYPE")
+    calls = writer.MAX_FILE // 2**19  # each is there twice: as the reply, and as the result
+    for _ in range(calls + 1):
+        await gahp.ok("AWS_CALL_FUNCTION", function="large", payload="{}")
     await until(lambda: "has reached its limit" in gahp.stderr)
     transcript = await recordings.end(gahp)
-    assert writer.MAX_FILE - 2**23 < len(transcript) <= writer.MAX_FILE
+    assert writer.MAX_FILE - 2**19 < len(transcript) <= writer.MAX_FILE
     assert transcript.endswith(b"the file has reached its limit.\n")
-    assert (await replays(transcript)).results == 1
+    assert (await replays(transcript)).results == calls - 1
 
 
 @pytest.mark.timeout(60)

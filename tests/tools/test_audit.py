@@ -35,6 +35,11 @@ class CondorQ:
         self.path.write_text(f"#!/bin/sh\n{script}\n")
         self.path.chmod(0o755)
 
+    def stalls(self, asked, go):
+        """For the audit alone, which asks for all grid jobs. Servers read the queue too."""
+        wait = f"touch {asked}; until [ -e {go} ]; do sleep 0.1; done"
+        self.runs(f'case "$*" in *"JobUniverse == 9") {wait};; esac')
+
     def shows(self, *ads):
         ads = [{"ClusterId": n, "ProcId": 0, "JobStatus": RUNNING} | ad for n, ad in enumerate(ads)]
         self.runs(f"printf %s '{json.dumps(ads)}'")
@@ -234,7 +239,7 @@ async def test_a_job_submitted_while_the_queue_is_read_is_no_orphan(
 ):
     await start(manager, "old")
     asked, go = tmp_path / "asked", tmp_path / "go"
-    condor_q.runs(f"touch {asked}; until [ -e {go} ]; do sleep 0.1; done")
+    condor_q.stalls(asked, go)
     screen = terminal("audit", *END)
     await until(asked.exists)
     new = await start(manager, "new")
@@ -406,7 +411,7 @@ async def test_a_tagged_job_submitted_while_the_queue_is_read_is_no_orphan(
 ):
     await start_tagged(manager, "old", "1.0")
     asked, go = tmp_path / "asked", tmp_path / "go"
-    condor_q.runs(f"touch {asked}; until [ -e {go} ]; do sleep 0.1; done")
+    condor_q.stalls(asked, go)
     auditing = asyncio.create_task(asyncio.to_thread(by_tags, *END))
     await until(asked.exists)
     new = await start_tagged(manager, "new", "2.0")
