@@ -1,11 +1,16 @@
 """The seeds, and proof that they can fail. `scripts/simulate --seed N` tells a seed's story."""
 
+import asyncio
 from collections import Counter
 
 import pytest
 
+from ec2gahp.aws.retry import Retries
 from ec2gahp.clients.grid_manager import early_answers, rows
+from ec2gahp.failures import Kind
+from ec2gahp.ledger.ledger import Ledger
 from ec2gahp.lifecycle import merge
+from tests.simulation.host import HostRuntime
 from tests.simulation.seeds import run_seed
 
 SEEDS, SEEDS_A_TEST = 300, 25
@@ -30,29 +35,57 @@ def test_a_seed_always_tells_the_same_story():
     assert story() == story()
 
 
-def assert_some_seed_finds(*kinds):
-    missing = set(kinds)
+async def never_acknowledge(*_):
+    return False
+
+
+async def wait_briefly(context, resource, attempt):
+    await asyncio.wait([attempt], timeout=early_answers.ACKNOWLEDGE_AFTER)
+
+
+async def read_once(ledger, seconds):
+    await ledger.sync()
+
+
+def nothing(*_):
+    pass
+
+
+# What is put in a safeguard's place, the seeds' trouble, and what they must then find.
+FAULTS = {
+    "a stop fails at its deadline": (
+        (early_answers, "_acknowledge", never_acknowledge),
+        (),
+        {"runs while held"},
+    ),
+    "listings are believed": ((merge, "_add_omitted", nothing), (), {"completed alive", "leak"}),
+    "stopped instances stay listed": ((rows, "_leave_out_abandoned", nothing), (), {"freed job"}),
+    "a slow refusal is answered as a success": (
+        (early_answers, "_wait_for_verdict", wait_briefly),
+        ["fatal"],
+        {"unreported"},
+    ),
+    "waits follow the wall clock": (
+        (HostRuntime, "now", HostRuntime.wall_clock),
+        ["clock"],
+        {"completed alive", "leak"},
+    ),
+    "a locked ledger counts as empty": ((Ledger, "refresh", read_once), ["disk"], {"leak"}),
+    "an error page is a verdict": (
+        (Retries, "_has_lasted", lambda _, failure: failure.kind is Kind.FOREIGN),
+        ["pages"],
+        {"held"},
+    ),
+}
+
+
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("fault", FAULTS)
+def test_seeds_find_a_fault_that_is_put_in(monkeypatch, fault):
+    patch, troubles, missing = FAULTS[fault]
+    monkeypatch.setattr(*patch)
     for seed in range(_MOST_SEEDS_TO_FAIL):
-        missing -= {finding.kind for finding in run_seed(seed, ()).findings}
+        missing = missing - {finding.kind for finding in run_seed(seed, troubles).findings}
         if not missing:
             return
     pytest.fail(f"no seed found: {missing}")
-
-
-@pytest.mark.timeout(600)  # few seeds hold a job in an outage that outlasts the deadline
-def test_without_rule_3_instances_of_held_jobs_run_on(monkeypatch):
-    async def never(*_):
-        return False
-
-    monkeypatch.setattr(early_answers, "_acknowledge", never)
-    assert_some_seed_finds("runs while held")
-
-
-def test_without_rule_4_jobs_complete_and_instances_leak(monkeypatch):
-    monkeypatch.setattr(merge, "_add_omitted", lambda *_: None)
-    assert_some_seed_finds("completed alive", "leak")
-
-
-def test_rows_of_stopped_instances_reach_freed_jobs(monkeypatch):
-    monkeypatch.setattr(rows, "_leave_out_abandoned", lambda *_: None)
-    assert_some_seed_finds("freed job")

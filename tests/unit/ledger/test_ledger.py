@@ -14,8 +14,8 @@ from ec2gahp.failures import Failure
 from ec2gahp.ledger import formats, store
 from ec2gahp.ledger import ledger as module
 from ec2gahp.ledger.ledger import Ledger
-from ec2gahp.ledger.records import KeyPair, Launch, Stop
-from ec2gahp.ledger.states import KeyPairState, LaunchState, StopState
+from ec2gahp.ledger.records import KeyPair, Launch, Replacement, Stop
+from ec2gahp.ledger.states import KeyPairState, LaunchState, ReplacementState, StopState
 from ec2gahp.ledger.store import FILE_NAME, SqliteStore
 from ec2gahp.model import Account
 from ec2gahp.runtime import Runtime
@@ -245,6 +245,55 @@ async def test_format_1_opens_whole_and_is_marked_newer_only_when_written(proces
     assert spot.ec2_state == "running"
     assert records.stop("i-2").state is StopState.PENDING
     assert records.key_pair("key 1").state is KeyPairState.CREATING
+
+
+TIMES = {"began": 900, "changed": 950, "until": 1250}
+FORMAT_2 = [
+    Launch(
+        **TIMES,
+        state=LaunchState.LIVE,
+        token="job-1",
+        call_token="job-1-eg0123abcd",
+        launcher="schedd",
+        spot=True,
+        generation=1,
+        index=3,
+        sibling=2,
+        type="m5a.large",
+        place="us-east-1b",
+        key="key 1",
+        key_is_unique=True,
+        job="12.0",
+        owner="alice",
+        request="sir-2",
+        instance="i-2",
+        launched=920,
+        ec2_state="running",
+        params={"SpotPrice": "0.1"},
+        data_file="/home/alice/data",
+        has_data=True,
+    ),
+    Stop(**TIMES, state=StopState.CONFIRMED, id="sir-3", spot=True, ec2_state="cancelled"),
+    KeyPair(**TIMES, state=KeyPairState.SAVED, key="key 1", file="/home/alice/key.pem"),
+    Replacement(
+        **TIMES,
+        state=ReplacementState.MADE,
+        token="job-1",
+        launcher="schedd",
+        spot=True,
+        id="sir-1",
+        current="sir-2",
+        code="system-error",
+        problem="EC2 closed the request.",
+        tries=1,
+    ),
+]
+
+
+async def test_format_2_opens_whole(process, file):
+    sample(file, 2)
+    records = (await process()).records(Account("https://ec2.example/", "/keys/a", "/keys/s"))
+    assert records.by_name == {record.name: record for record in FORMAT_2}
 
 
 @pytest.mark.parametrize(

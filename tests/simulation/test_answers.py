@@ -1,4 +1,4 @@
-"""The nine rules of docs/grid-manager.md, each asked of the server directly."""
+"""The answers that docs/grid-manager.md describes, each asked of the server directly."""
 
 import asyncio
 
@@ -13,14 +13,14 @@ from tests.simulation.stories import Gahp, alive, hide, outage, story, until
 
 @pytest.mark.parametrize("fault", PASSING_FAULTS + PAGES)
 @story()
-async def test_rule_1_a_fault_is_retried_under_one_token(world, fault):
+async def test_a_fault_is_retried_under_one_token(world, fault):
     world.network.fail_next("RunInstances", fault)
     assert [await Gahp(world).launched("token")] == alive(world)
 
 
 @pytest.mark.parametrize("fault", ["hang", "refused", "throttle"])
 @story(call_timeout=100)
-async def test_rule_1_the_answer_comes_before_the_call_time_out(world, fault):
+async def test_the_answer_comes_before_the_call_time_out(world, fault):
     outage(world, fault=fault)
     assert (await Gahp(world).request("EC2_VM_STATUS_ALL"))[0] == "1"
     assert 70 < now() < 90
@@ -30,27 +30,27 @@ async def test_rule_1_the_answer_comes_before_the_call_time_out(world, fault):
     ("fault", "code"), [("refused", "InstanceLimitExceeded"), ("reset", "NEED_CHECK_VM_START")]
 )
 @story()
-async def test_rule_2_start_gives_its_place_back_after_a_minute(world, fault, code):
+async def test_start_gives_its_place_back_after_a_minute(world, fault, code):
     outage(world, fault=fault)
     assert (await Gahp(world).start("token"))[:2] == ["1", code]
     assert 55 < now() < 75
 
 
 @story()
-async def test_rule_2_start_gives_its_place_back_at_once_without_capacity(world):
+async def test_start_gives_its_place_back_at_once_without_capacity(world):
     world.habits.capacity = 0
     assert (await Gahp(world).start("token"))[:2] == ["1", "InstanceLimitExceeded"]
     assert now() < 5
 
 
 @story()
-async def test_rule_2_throttling_is_no_fault(world):
+async def test_throttling_is_no_fault(world):
     outage(world, fault="throttle", seconds=300)
     assert [await Gahp(world).launched("token")] == alive(world)
 
 
 @story()
-async def test_rule_2_a_token_whose_instance_has_ended_never_launches_anew(world):
+async def test_a_token_whose_instance_has_ended_never_launches_anew(world):
     gahp = Gahp(world)
     outage(world, fault="lost reset", seconds=100)
     await gahp.start("token", BRIEF_IMAGE)
@@ -59,7 +59,7 @@ async def test_rule_2_a_token_whose_instance_has_ended_never_launches_anew(world
 
 
 @story()
-async def test_rule_2_an_instance_that_ends_before_it_is_listed_is_waited_for(world):
+async def test_an_instance_that_ends_before_it_is_listed_is_waited_for(world):
     world.network.fail_next("RunInstances", "lost hang")
     launching = asyncio.create_task(Gahp(world).launched("token"))
     await until(lambda: alive(world))
@@ -70,7 +70,7 @@ async def test_rule_2_an_instance_that_ends_before_it_is_listed_is_waited_for(wo
 
 
 @story()
-async def test_rule_3_a_stop_outlives_an_outage_and_a_kill(world):
+async def test_a_stop_outlives_an_outage_and_a_kill(world):
     gahp = Gahp(world)
     instance = await gahp.launched("token")
     outage(world, seconds=7200)
@@ -82,7 +82,7 @@ async def test_rule_3_a_stop_outlives_an_outage_and_a_kill(world):
 
 
 @story()
-async def test_rule_3_not_found_means_not_yet(world):
+async def test_not_found_means_not_yet(world):
     gahp = Gahp(world)
     instance = await gahp.launched("token")
     hide(world, instance, 200)
@@ -91,7 +91,7 @@ async def test_rule_3_not_found_means_not_yet(world):
 
 
 @story()
-async def test_rule_3_no_stop_is_acknowledged_early_that_could_be_forgotten(world):
+async def test_no_stop_is_acknowledged_early_that_could_be_forgotten(world):
     gahp = Gahp(world)
     instance = await gahp.launched("token")
     world.host.disk = BROKEN
@@ -101,7 +101,7 @@ async def test_rule_3_no_stop_is_acknowledged_early_that_could_be_forgotten(worl
 
 
 @story()
-async def test_rule_3_a_person_hears_the_plain_outcome(world):
+async def test_a_person_hears_the_plain_outcome(world):
     gahp = Gahp(world, peer=Peer.PERSON)
     instance = await gahp.launched("token")
     outage(world)
@@ -109,7 +109,7 @@ async def test_rule_3_a_person_hears_the_plain_outcome(world):
 
 
 @story()
-async def test_rule_4_what_ec2_omits_is_added_for_five_minutes_even_after_a_kill(world):
+async def test_what_ec2_omits_is_added_for_five_minutes_even_after_a_kill(world):
     gahp = Gahp(world)
     instance = await gahp.launched("token")
     hide(world, instance, 9999)
@@ -124,7 +124,7 @@ async def test_rule_4_what_ec2_omits_is_added_for_five_minutes_even_after_a_kill
 
 
 @story()
-async def test_rule_4_an_instance_that_a_spot_row_named_is_added(world):
+async def test_an_instance_that_a_spot_row_named_is_added(world):
     gahp = Gahp(world)
     _, request = await gahp.start_spot("token", "1")
     await until(lambda: world.cloud.machines)
@@ -134,7 +134,7 @@ async def test_rule_4_an_instance_that_a_spot_row_named_is_added(world):
 
 
 @story()
-async def test_rule_4_a_stopped_instance_is_shown_once(world):
+async def test_a_stopped_instance_is_shown_once(world):
     gahp = Gahp(world)
     await gahp.request("EC2_VM_SERVER_TYPE")
     instance = await gahp.launched("token")
@@ -144,7 +144,7 @@ async def test_rule_4_a_stopped_instance_is_shown_once(world):
 
 
 @story()
-async def test_rule_5_an_owed_stop_withholds_listings_for_five_minutes_at_a_time(world):
+async def test_an_owed_stop_withholds_listings_for_five_minutes_at_a_time(world):
     gahp = Gahp(world)
     instance = await gahp.launched("token")
     outage(world, "TerminateInstances")
@@ -156,7 +156,7 @@ async def test_rule_5_an_owed_stop_withholds_listings_for_five_minutes_at_a_time
 
 
 @story()
-async def test_rule_5_a_launch_in_doubt_keeps_only_its_own_job_waiting(world):
+async def test_a_launch_in_doubt_keeps_only_its_own_job_waiting(world):
     gahp = Gahp(world)
     instance = await gahp.launched("other")
     outage(world, "RunInstances")
@@ -174,7 +174,7 @@ async def inherit_a_doubt(world, token):
 
 
 @story()
-async def test_rule_5_each_inherited_doubt_gets_its_own_five_minutes(world):
+async def test_each_inherited_doubt_gets_its_own_five_minutes(world):
     gahp = Gahp(world)
     outage(world, "RunInstances")
     await inherit_a_doubt(world, "early")
@@ -188,7 +188,7 @@ async def test_rule_5_each_inherited_doubt_gets_its_own_five_minutes(world):
 
 
 @story()
-async def test_rule_5_endless_doubts_cannot_blind_every_job(world):
+async def test_endless_doubts_cannot_blind_every_job(world):
     gahp = Gahp(world)
     outage(world, "RunInstances")
     await inherit_a_doubt(world, "token")
@@ -199,7 +199,7 @@ async def test_rule_5_endless_doubts_cannot_blind_every_job(world):
 
 
 @story()
-async def test_rule_6_a_401_is_reported_once_it_is_confirmed(world):
+async def test_a_401_is_reported_once_it_is_confirmed(world):
     gahp = Gahp(world)
     world.network.fail_next("DescribeKeyPairs", *["401"] * 5)
     assert await gahp.request("EC2_VM_SERVER_TYPE") == ["0", "Amazon"]
@@ -209,14 +209,14 @@ async def test_rule_6_a_401_is_reported_once_it_is_confirmed(world):
 
 
 @story()
-async def test_rule_6_stray_401s_do_not_add_up_while_the_keys_work(world):
+async def test_stray_401s_do_not_add_up_while_the_keys_work(world):
     world.habits.capacity = 0
     world.network.fail_next("RequestSpotInstances", *["401", ""] * 15)
     assert (await Gahp(world).start_spot("token", "1"))[2].startswith("[transient]")
 
 
 @story()
-async def test_rule_7_spot_requests_and_key_pairs_fail_late_and_marked(world):
+async def test_spot_requests_and_key_pairs_fail_late_and_marked(world):
     gahp = Gahp(world)
     outage(world)
     creation = gahp.request("EC2_VM_CREATE_KEYPAIR", "key", "/key")
@@ -226,7 +226,7 @@ async def test_rule_7_spot_requests_and_key_pairs_fail_late_and_marked(world):
 
 
 @story()
-async def test_rule_8_a_token_gets_a_new_request_only_after_a_confirmed_end(world):
+async def test_a_token_gets_a_new_request_only_after_a_confirmed_end(world):
     gahp = Gahp(world)
     _, first = await gahp.start_spot("token", LOW_PRICE)
     assert await gahp.start_spot("token", LOW_PRICE) == ["0", first]
@@ -239,7 +239,7 @@ async def test_rule_8_a_token_gets_a_new_request_only_after_a_confirmed_end(worl
 
 
 @story()
-async def test_rule_9_a_reason_comes_with_the_end_and_in_words_that_hold_no_job(world):
+async def test_a_reason_comes_with_the_end_and_in_words_that_hold_no_job(world):
     gahp = Gahp(world)
     machine = world.cloud.machines[await gahp.launched("token")]
     machine.stops, machine.reason, machine.shutdown_seconds = now(), BY_THE_MARKET, 30
