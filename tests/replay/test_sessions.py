@@ -52,6 +52,20 @@ async def test_a_batch_whose_reply_is_lost(recordings, box, finish):
     )
 
 
+async def test_a_launch_that_moves_on(recordings, box, finish):
+    gahp = await recordings.start(box.url)
+    await gahp.ok("EC2_VM_SERVER_TYPE")
+    box.fail("no-capacity", type="m5.large")
+    made = [
+        await gahp.ok("EC2_VM_START", image=IMAGE, type="m5.large,m5a.large", token=token)
+        for token in ("job-1", "job-2", "job-1")
+    ]
+    assert made[0] == made[2] != made[1]
+    await gahp.ok("EC2_VM_STATUS_ALL")
+    await gahp.ok("EC2_VM_STOP", instances=(*made[0], *made[1]))
+    await finish(gahp, "failover", "The first of two types is sold out; a START is repeated.")
+
+
 async def test_a_tls_connect_error(recordings, finish):
     with Sandbox(tls=True) as box:
         box.fail("tls", times=3)
