@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from ec2gahp.condor import Value as Value
 from ec2gahp.condor import literal
+from ec2gahp.enhanced import libraries
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5  # JobStatus
 
@@ -36,6 +37,8 @@ class Ad:
             return _WORDS[expression.lower()]
         if re.fullmatch(r"-?[0-9]+", expression):
             return int(expression)
+        if re.fullmatch(r"-?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]+)?", expression):
+            return float(expression)
         return self._evaluate(name)
 
     def string(self, name: str) -> str:
@@ -58,6 +61,7 @@ class Ad:
         return f"{self.integer('ClusterId')}.{self.integer('ProcId')}"
 
     def _evaluate(self, name: str) -> Value:
+        libraries.find()
         import classad2
 
         lines = "".join(f"{key} = {text}\n" for key, text in self._expressions.items())

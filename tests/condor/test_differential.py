@@ -17,6 +17,8 @@ pytestmark = pytest.mark.timeout(300)
 
 _FAILURE = re.compile(r"(\d+ 1 (?:\\.|[^\\ ])+) (.*)", re.S)
 _LISTS_FROM_ZERO = re.compile(r"^(SecurityGroup|ResourceId|Tag)\.(\d+)")
+_INTERFACE = "LaunchSpecification.NetworkInterface.1."
+_BESIDE_INTERFACE = re.compile(r"^LaunchSpecification\.(?=SubnetId|SecurityGroupId)")
 
 
 def expected_call(theirs, ours):
@@ -36,6 +38,11 @@ def expected_call(theirs, ours):
         ours_may_set.add("ClientToken")
     if data := call.get("LaunchSpecification.UserData"):
         call["LaunchSpecification.UserData"] = data.replace("\n", "")  # it wraps the base64
+    if (
+        f"{_INTERFACE}PrivateIpAddress" in call
+    ):  # EC2 refuses a subnet or groups beside an interface
+        call = {_BESIDE_INTERFACE.sub(_INTERFACE, name): value for name, value in call.items()}
+        call[f"{_INTERFACE}DeviceIndex"] = "0"
     return call | {name: ours[name] for name in ours_may_set & ours.keys()}
 
 

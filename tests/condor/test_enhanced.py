@@ -160,7 +160,9 @@ def test_instances_that_die_are_retried_within_a_bound(site):
         site.wait(lambda: site.runs("job") == number, f"run {number} starts")  # noqa: B023
         end = site.box.stop if "Stop" in reason else site.box.shut_down
         end(*site.box.alive(), reason)
-    ad = site.held(job)
+    ad = site.held(
+        job, times=2
+    )  # the first passes: the router mirrors that of the stopped instance
     assert "gave up after 3 attempts" in ad["HoldReason"]
     assert "ended without a result (Client.UserInitiatedShutdown" in ad["HoldReason"]
     assert (ad["EC2JobSuccessful"], ad["EC2RunAttempts"]) == (False, 3)

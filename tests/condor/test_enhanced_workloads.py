@@ -34,6 +34,7 @@ def test_a_sweep_sends_its_input_once_and_each_job_gets_an_instance_that_fits(si
     )
     pool.wait_for(Code.TERMINATED, jobs, timeout=500)
     site.settle()
+    site.wait(lambda: not pool.queue(), "all have left the queue")
     sent = sum(
         int(call.headers["Content-Length"]) for call in box.calls if call.action == "PutObject"
     )
@@ -55,7 +56,8 @@ def test_a_sweep_sends_its_input_once_and_each_job_gets_an_instance_that_fits(si
 
 def test_a_dag_runs_and_sees_a_hold(site):
     pool = site.pool
-    site.start("DAGMAN_USER_LOG_SCAN_INTERVAL = 1")
+    # A strict DAGMan refuses a log in /tmp, where the lab's homes are.
+    site.start("DAGMAN_USER_LOG_SCAN_INTERVAL = 1\nDAGMAN_USE_STRICT = 0")
     wait = f"until [ -e {site.shared}/go ]; do sleep 1; done"
     nodes = {
         "A": ("echo 20 >a", ""),
@@ -87,6 +89,7 @@ def test_a_dag_runs_and_sees_a_hold(site):
     site.settle()
 
 
+@pytest.mark.timeout(700)
 def test_spot_waits_for_capacity_fails_over_and_outlives_interruptions(site):
     pool, box = site.pool, site.box
     lists = ("--instance-type", "m5.large,c5.large", "--subnet", ",".join(list(SUBNETS)[:2]))

@@ -111,6 +111,18 @@ def renewals(bench):
     return sum(call.params["Key"].endswith("/links") for call in puts) - 1
 
 
+@pytest.mark.parametrize("earlier", ["0.0", "1.5E+02", "real(1)"])
+def test_the_script_reports_progress_whatever_form_a_value_has(bench, earlier):
+    bench.submit("true")
+    assert bench.translate()
+    bench.write("heartbeat", BEAT)
+    bench.edit(bench.routed_id, f"RemoteUserCpu = {earlier}\n", JobStatus=RUNNING)
+    done = bench.script("status", bench.routed.text)
+    assert done.stderr == ""
+    assert 'EC2Progress = "running"\n' in done.stdout
+    assert "\nRemoteUserCpu = " in done.stdout
+
+
 def test_a_job_outlasts_keys_whose_expiry_nobody_knows(bench):
     def has_read_the_new_links():
         key = json.loads(bench.keys[0].read_text())["AccessKeyId"]

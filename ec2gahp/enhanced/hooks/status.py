@@ -9,7 +9,7 @@ import os
 import sys
 import time
 
-from ec2gahp.enhanced import notes
+from ec2gahp.enhanced import libraries, notes
 from ec2gahp.enhanced.ads import HELD, IDLE, RUNNING, Ad, Value, render
 from ec2gahp.enhanced.notes import Notes
 
@@ -40,10 +40,7 @@ def _keep_urls_fresh(routed: Ad, noted: Notes) -> None:
     files = notes.key_files(routed.string("EC2AccessKeyId"), routed.string("EC2SecretAccessKey"))
     if time.time() < noted.ad.integer("RenewAt") and files == noted.ad.string("KeyFiles"):
         return
-    import site
-
-    if sys.flags.no_site:  # the script spares Python the search for libraries
-        site.main()
+    libraries.find()
     from ec2gahp.enhanced import temporary
     from ec2gahp.enhanced.attempt import Attempt
     from ec2gahp.failures import Failure
