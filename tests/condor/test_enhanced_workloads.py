@@ -51,7 +51,7 @@ def test_a_sweep_sends_its_input_once_and_each_job_gets_an_instance_that_fits(si
         assert history[job]["EC2InstanceType"] == instance.type == kind
         assert instance.tags.items() >= {"cost center": "7", "Study": f"run {number}"}.items()
     disks = [call.params.get("BlockDeviceMapping.1.Ebs.VolumeSize") for call in box.calls]
-    assert set(disks) == {None, "109"}
+    assert set(disks) == {None, "116"}  # 15 GiB of image, 100 asked for, and one for the input
 
 
 def test_a_dag_runs_and_sees_a_hold(site):

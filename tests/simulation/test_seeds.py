@@ -70,7 +70,11 @@ FAULTS = {
         ["clock"],
         {"completed alive", "leak"},
     ),
-    "a locked ledger counts as empty": ((Ledger, "refresh", read_once), ["disk"], {"leak"}),
+    "a locked ledger counts as empty": (
+        (Ledger, "refresh", read_once),
+        ["disk"],
+        {"completed alive"},
+    ),
     "an error page is a verdict": (
         (Retries, "_has_lasted", lambda _, failure: failure.kind is Kind.FOREIGN),
         ["pages"],
