@@ -2,7 +2,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 
+
+@pytest.mark.slow
 def test_the_demo_brings_a_job_home():
     demo = Path(__file__).parents[2] / "scripts/demo_enhanced.py"
     done = subprocess.run([sys.executable, demo], capture_output=True, text=True)

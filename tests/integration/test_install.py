@@ -14,7 +14,7 @@ from ec2gahp.sandbox import IMAGE
 from tests.gahp import Gahp
 
 CHECKOUT = Path(__file__).parents[2]
-pytestmark = pytest.mark.timeout(900)
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 @pytest.fixture

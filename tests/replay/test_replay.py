@@ -39,7 +39,7 @@ def test_a_golden_transcript_replays(path):
 
 def test_the_transcripts_of_every_release_still_pass():
     done = command(*RELEASED)
-    assert (done.returncode, done.stdout.count(": ok, ")) == (0, 16), done.stdout
+    assert (done.returncode, done.stdout.count(": ok, ")) == (0, 24), done.stdout
 
 
 def test_the_golden_transcripts_hold_every_command():

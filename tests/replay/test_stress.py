@@ -13,6 +13,7 @@ import pytest
 from ec2gahp.client import ServerError
 from ec2gahp.sandbox import IMAGE
 from tests.gahp import GRID_MANAGER
+from tests.marks import slow_after
 from tests.replay.recordings import replays
 
 FAULTS = [
@@ -70,7 +71,7 @@ async def keep_busy(gahp, rng, things, data_file):
     await asyncio.gather(*asked, return_exceptions=True)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("REPLAY_SEEDS", 6))))
+@pytest.mark.parametrize("seed", slow_after(2, range(int(os.environ.get("REPLAY_SEEDS", 6)))))
 async def test_a_real_session_replays(recordings, box, tmp_path, seed):
     rng = random.Random(seed)
     (tmp_path / "data").write_text("from a file")

@@ -10,6 +10,7 @@ from ec2gahp.clients.grid_manager import early_answers, rows
 from ec2gahp.failures import Kind
 from ec2gahp.ledger.ledger import Ledger
 from ec2gahp.lifecycle import merge
+from tests.marks import slow_after
 from tests.simulation.host import HostRuntime
 from tests.simulation.seeds import run_seed
 
@@ -17,7 +18,7 @@ SEEDS, SEEDS_A_TEST = 300, 25
 _MOST_SEEDS_TO_FAIL = 1500
 
 
-@pytest.mark.parametrize("first", range(0, SEEDS, SEEDS_A_TEST))
+@pytest.mark.parametrize("first", slow_after(4, range(0, SEEDS, SEEDS_A_TEST)))
 def test_every_promise_is_kept(first):
     worlds = {seed: run_seed(seed) for seed in range(first, first + SEEDS_A_TEST)}
     assert [f"seed {seed}: {f}" for seed, world in worlds.items() for f in world.findings] == []
@@ -83,6 +84,7 @@ FAULTS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_seeds_find_a_fault_that_is_put_in(monkeypatch, fault):
