@@ -128,8 +128,8 @@ def test_an_outage_is_shown_and_a_volume_is_waited_for_or_holds(root_pool, box):
     assert "The volume is not attached: EC2 refuses (InvalidVolume.NotFound)" in reason
     pool.wait_until(lambda: not pool.queue()[lost[0]].get("GridJobId"), "its instance has ended")
     [first_instance] = box.alive()
-    assert reason in on_a_terminal(pool, "--all-users", lost[0])
     shows_nothing(pool, first + lost)
+    assert reason in on_a_terminal(pool, "--all-users", lost[0])
 
     # Without a shared folder, carol has no ledger; her job shows all the same.
     homeless = carol.submit_ec2(box.url)
