@@ -3,6 +3,11 @@
 import pytest
 
 
+def classad_library():
+    """Skips the caller on a Python for which HTCondor has built no bindings."""
+    return pytest.importorskip("classad2", reason="HTCondor's bindings are not installed")
+
+
 def slow_after(count, cases):
     """Only the first cases are in `scripts/test --quick`."""
     return [

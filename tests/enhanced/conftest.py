@@ -2,6 +2,9 @@ import pytest
 
 from ec2gahp.sandbox import Sandbox
 from tests.enhanced.bench import Bench
+from tests.marks import classad_library
+
+classad_library()
 
 
 @pytest.fixture

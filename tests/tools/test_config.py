@@ -6,13 +6,13 @@ import re
 import shlex
 import stat
 
-import classad2
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from ec2gahp.lifecycle.specs import Spec
 from ec2gahp.tools.config import sections, transforms_in_force
+from tests.marks import classad_library
 
 FLAGS = (
     ["--direct-spot"],
@@ -85,6 +85,7 @@ def transformed(section, **attributes):
     """A job's ad, with the attributes that the section's first transform SETs."""
     rules = re.sub(r"\\\n *", "", section.partition("\n@end")[0])
     lines = [f"{name} = {value}\n" for name, value in re.findall(r"(?m)^ *SET (\w+) (.*)", rules)]
+    classad2 = classad_library()
     ad = classad2.parseOne("".join(lines), classad2.ParserType.Old)
     ad.update(attributes)
     return ad

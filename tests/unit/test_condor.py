@@ -1,9 +1,9 @@
-import classad2
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from ec2gahp import condor
+from tests.marks import classad_library
 
 
 @pytest.fixture
@@ -35,5 +35,6 @@ def test_failures_are_one_printable_line(run):
 
 @given(st.text('ab\\" é$(;'), st.text('a\\"'))
 def test_quoted_text_stays_text_inside_an_expression(first, second):
+    classad2 = classad_library()
     line = f"A = strcat({condor.quote(first)}, {condor.quote(second)})\n"
     assert classad2.parseOne(line, classad2.ParserType.Old).eval("A") == first + second
