@@ -1,11 +1,12 @@
 """Marks that several tests share."""
 
+import importlib.util
+
 import pytest
 
-
-def classad_library():
-    """Skips the caller on a Python for which HTCondor has built no bindings."""
-    return pytest.importorskip("classad2", reason="HTCondor's bindings are not installed")
+needs_bindings = pytest.mark.skipif(
+    not importlib.util.find_spec("classad2"), reason="HTCondor has no bindings for this Python"
+)
 
 
 def slow_after(count, cases):

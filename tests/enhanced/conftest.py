@@ -2,9 +2,8 @@ import pytest
 
 from ec2gahp.sandbox import Sandbox
 from tests.enhanced.bench import Bench
-from tests.marks import classad_library
 
-classad_library()
+pytest.importorskip("classad2", reason="HTCondor has no bindings for this Python")
 
 
 @pytest.fixture

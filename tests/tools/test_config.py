@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from ec2gahp.lifecycle.specs import Spec
 from ec2gahp.tools.config import sections, transforms_in_force
-from tests.marks import classad_library
+from tests.marks import needs_bindings
 
 FLAGS = (
     ["--direct-spot"],
@@ -85,12 +85,14 @@ def transformed(section, **attributes):
     """A job's ad, with the attributes that the section's first transform SETs."""
     rules = re.sub(r"\\\n *", "", section.partition("\n@end")[0])
     lines = [f"{name} = {value}\n" for name, value in re.findall(r"(?m)^ *SET (\w+) (.*)", rules)]
-    classad2 = classad_library()
+    import classad2
+
     ad = classad2.parseOne("".join(lines), classad2.ParserType.Old)
     ad.update(attributes)
     return ad
 
 
+@needs_bindings
 @given(st.dictionaries(st.text("ab_1", min_size=1), st.text('a =&%26+"\\1$(),é'), max_size=5))
 @example({f"tag{number}": "&" * 255 for number in range(47)})
 def test_tags_reach_the_launch_as_text(tags):
@@ -99,6 +101,7 @@ def test_tags_reach_the_launch_as_text(tags):
     assert Spec(token="", params={"Ec2gahp.Tags": ad.eval("EC2Param_Ec2gahp_Tags")}).tags == tags
 
 
+@needs_bindings
 @given(
     st.lists(st.text("m5.-*", min_size=1, max_size=4), min_size=1, max_size=3),
     st.lists(st.text("m5.-", min_size=1, max_size=4), max_size=3),

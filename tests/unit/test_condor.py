@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ec2gahp import condor
-from tests.marks import classad_library
+from tests.marks import needs_bindings
 
 
 @pytest.fixture
@@ -33,8 +33,10 @@ def test_failures_are_one_printable_line(run):
         condor.run("no-such-tool")
 
 
+@needs_bindings
 @given(st.text('ab\\" é$(;'), st.text('a\\"'))
 def test_quoted_text_stays_text_inside_an_expression(first, second):
-    classad2 = classad_library()
+    import classad2
+
     line = f"A = strcat({condor.quote(first)}, {condor.quote(second)})\n"
     assert classad2.parseOne(line, classad2.ParserType.Old).eval("A") == first + second
