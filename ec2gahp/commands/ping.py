@@ -8,7 +8,7 @@ from ec2gahp.lifecycle import server_type
 
 @dataclass(frozen=True, kw_only=True)
 class ServerType(Command):
-    """Tell what kind of server the URL leads to; this also proves the keys."""
+    """Tell what kind of server this is, and prove the keys."""
 
     NAME = "EC2_VM_SERVER_TYPE"
     RESULT = "Amazon, OpenStack, Nimbus, Eucalyptus or Unknown"

@@ -15,7 +15,7 @@ from ec2gahp.wire.fields import Field, Shape, fields_of
 
 ACCOUNT_FIELDS = tuple(field.name for field in fields_of(Command))
 SANDBOX_WORDS = {
-    "fault": "With --sandbox: add a fault, as in `fault 500 times=2`; or list them.",
+    "fault": "With --sandbox: add one (`fault 500 times=2`), or list all.",
     "heal": "With --sandbox: clear all faults, or those of one kind.",
 }
 OWN_WORDS = SANDBOX_WORDS | {
