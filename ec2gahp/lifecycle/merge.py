@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Generic, TypeVar
 
-from ec2gahp.ledger.records import Launch, Record, Stop
-from ec2gahp.ledger.states import Event, StopState
+from ec2gahp.ledger.records import Launch, Record, Replacement, Stop
+from ec2gahp.ledger.states import Event, LaunchState, StopState
 from ec2gahp.lifecycle import tokens
 from ec2gahp.model import CONSISTENCY_WINDOW, GOING, Instance, SpotRequest
 
@@ -35,6 +35,11 @@ class Snapshot:
     def stops(self) -> dict[str, Stop]:
         stops = (record for record in self.records if isinstance(record, Stop))
         return {stop.id: stop for stop in stops if stop.state is not StopState.CALLED_OFF}
+
+    @cached_property
+    def replaced(self) -> set[str]:
+        """Tokens of jobs whose earlier instances EC2 has ended, whatever a late row says."""
+        return {x.token for x in self.records if isinstance(x, Replacement) and x.is_open}
 
 
 @dataclass
@@ -114,9 +119,7 @@ def merge_instances(
     launches = [_with_stray(launch, strays, known) for launch in launches] if strays else launches
     expected = dict(memory.live)
     for launch in launches:
-        if launch.instance and launch.is_open and launch.instance not in expected:
-            token = None if launch.spot else launch.token
-            row = Instance(launch.instance, launch.ec2_state, token, launch.key)
+        if launch.instance not in expected and (row := _expected_row(launch, known)):
             expected[row.id] = row
     for stop in known.stops.values():
         if not stop.spot:
@@ -133,6 +136,22 @@ def merge_instances(
     for rows in (merged.rows, merged.memory.live) if known.has_own_names else ():
         merged.memory.by_token |= {x.token: shown.get(x.id, x) for x in rows.values() if x.token}
     return merged
+
+
+def _expected_row(launch: Launch, known: Snapshot) -> Instance | None:
+    if not launch.instance:
+        return None
+    row = Instance(
+        launch.instance, launch.ec2_state, None if launch.spot else launch.token, launch.key
+    )
+    if launch.is_open:
+        return row
+    # Only EC2's own row says why a new instance has ended, so its job has to wait for that.
+    is_new = known.asked - launch.launched < CONSISTENCY_WINDOW
+    is_unexplained = launch.state is LaunchState.ENDED and row.id not in known.stops
+    if is_new and is_unexplained and known.has_own_names:
+        return row._replace(state="shutting-down")
+    return None
 
 
 def _strays(
@@ -152,7 +171,7 @@ def _strays(
 
 def _with_stray(launch: Launch, strays: Mapping[str, list[Instance]], known: Snapshot) -> Launch:
     """A job that has no instance takes a stray one."""
-    if not launch.instance and launch.name not in known.under_way:
+    if not (launch.instance or launch.name in known.under_way or launch.token in known.replaced):
         for row in strays.get(launch.name, ()):
             if row.state in ("pending", "running") and row.id not in known.stops:
                 return launch.after(Event.SEEN_LIVE, instance=row.id)
@@ -233,6 +252,9 @@ def merge_spot_requests(
             state = "active" if launch.instance else "open"
             row = SpotRequest(launch.request, state, launch.token, launch.instance)
             expected[row.id] = row
+        if launch.is_fulfilled:
+            _show_fulfilled(launch, merged.rows)
+            _show_fulfilled(launch, expected)
     for stop in known.stops.values():
         if stop.spot:
             _apply_cancellation(stop, known, expected, merged)
@@ -247,6 +269,13 @@ def merge_spot_requests(
         else:
             _weigh_doubt(launch, known, merged)
     return merged
+
+
+def _show_fulfilled(launch: Launch, rows: dict[str, SpotRequest]) -> None:
+    """The row may be older than one that named the instance, to us or to another server."""
+    if (row := rows.get(launch.request or "")) and not row.instance:
+        state = "active" if row.state == "open" else row.state
+        rows[row.id] = row._replace(state=state, instance=launch.instance)
 
 
 def _apply_cancellation(

@@ -85,7 +85,7 @@ def adopt(context: Context, record: Replacement) -> Replacement:
         return record
     context.records.note(launch, Event.REPORT)
     if record.state is ReplacementState.WITHDRAWN:
-        stops.take_up(context, launch.id, record.spot)
+        (stops.take_up if launch.is_open else stops.note_gone)(context, launch.id, record.spot)
     return context.records.note(record, Event.LAUNCHED, current=launch.id)
 
 

@@ -72,7 +72,8 @@ async def _request_once(
             row = await write_ahead.look_until(context, look, until)
         if row is None:
             return None
-        is_void = row.state == "cancelled" and not row.instance
+        stop = context.records.stop(row.id)  # a repeated call's reply need not show it
+        is_void = not row.instance and (row.state == "cancelled" or bool(stop and not stop.is_open))
         event = Event.LAUNCHED if row.instance else Event.ENDED if is_void else Event.REQUESTED
         context.records.note(record, event, request=row.id, instance=row.instance)
         return None if is_void else row.id

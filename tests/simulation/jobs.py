@@ -51,8 +51,10 @@ class Job:
     heard_of: set = field(default_factory=set)  # every instance that it was told
     first_asked: dict = field(default_factory=dict)  # the time, by command
     given_up: tuple = (0, "", "")  # its manager's latest hold: time, code and reason
+    releases: int = 0
     # What the limits of the promise depend on.
     stopped: set = field(default_factory=set)  # ids for which a stop was asked
+    half_stopped: set = field(default_factory=set)  # those when its manager last died
     released_mid_stop: set = field(default_factory=set)
     skipped_key_pair: bool = False
     dropped_for_want_of_a_slot: str | None = None  # its token, if its manager had not asked yet

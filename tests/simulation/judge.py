@@ -66,16 +66,20 @@ def rest(world, job):
 
 
 def _names_a_denial(world, reason):
-    return any(cause in reason for cause in world.network.causes_given)
+    """Where pages last, the reason quotes the latest, whichever proxy sent it."""
+    causes = {re.sub(r"^HTTP 40[^1]$", "HTTP 4", cause) for cause in world.network.causes_given}
+    return any(cause in reason for cause in causes)
 
 
 def _names_an_ending(world, job):
-    """A release has to get past it: the second, if the schedd was out of reach at first."""
+    """A release has to get past it: the second, if the schedd was out of reach at first, or the
+    stop was refused."""
     for thing in world.things_of(job):
         hold = thing, job.ad.hold_code == BY_THE_SERVER
-        is_news = thing.ends <= now() and hold not in world.endings_told
+        is_news = thing.ends <= now() and world.endings_told.get(hold, job.releases) == job.releases
         if is_news and thing.ending.holds and thing.ending.code in job.ad.hold_reason:
-            world.endings_told.add(hold)
+            if not _names_a_denial(world, job.unrecorded_hold[1]):
+                world.endings_told[hold] = job.releases
             return True
     return False
 

@@ -17,10 +17,17 @@ _TRANSIT_SECONDS = 8  # the longest that a call takes to arrive
 
 
 def released_while_a_dead_manager_was_stopping_it(world, finding, job):
-    """The next grid manager never hears of the hold, and finds the job's instance ended."""
+    """The next grid manager never finishes the hold, and finds the job's instance ended."""
     ended = finding.kind == "held" and job.ad.hold_code in (*_REQUEST_GONE, "38/21", "41/14")
     current = {job.ad.instance, job.ad.request}
+    if _is_held_for_a_cancellation(finding, job):
+        return job.released_mid_stop
     return (ended or finding.kind == "completed unfinished") and current & job.released_mid_stop
+
+
+def _is_held_for_a_cancellation(finding, job):
+    """By the server, which takes it for somebody else's. The job has let go of the id since."""
+    return finding.kind == "held" and job.ad.hold_reason.startswith("canceled-before-fulfillment")
 
 
 def key_pair_never_asked_for(world, finding, job):
@@ -59,6 +66,14 @@ def spot_request_forgotten_by_ec2(world, finding, job):
     return gone and bid and bid.machine and bid.purged
 
 
+def dead_instance_forgotten_by_ec2(world, finding, job):
+    """EC2 ended and purged it while no listing could be had, so nobody can learn the cause."""
+    machine = world.cloud.machines.get(job.ad.instance)
+    is_purged = machine and machine.ending and machine.forgotten <= now()
+    long_outages = (x for x in world.network.outages if x.ends - x.begins >= _LONG_OUTAGE)
+    return finding.kind == "completed unfinished" and is_purged and any(long_outages)
+
+
 def note_forgetting(world):
     """Records have just been lost, or cannot be read. Calls that are under way count too."""
 
@@ -70,9 +85,12 @@ def note_forgetting(world):
                 may_be_batched = world.settings.batch_launches and not job.price
                 if may_be_batched and not job.ad.instance and world.token_of(thing) == job.ad.token:
                     job.forgotten.add("member")
-                is_early = thing.ending and thing.ending.early
-                if is_early and world.token_of(thing) == job.ad.token:
-                    job.forgotten.add("replacement" if thing.ends <= now() else "parameters")
+                if thing.id in job.stopped:
+                    job.forgotten.add("stop")
+                if thing.ending and world.token_of(thing) == job.ad.token:
+                    job.forgotten.add("launch")
+                    if thing.ending.early and thing.ends <= now():
+                        job.forgotten.add("replacement")
             pair = world.cloud.pairs.get(job.ad.key)
             if not pair or pair.material != world.host.files.get(job.key_file):
                 job.forgotten.add("key pair")
@@ -99,6 +117,11 @@ def ledger_lost_with_a_key_pair_unfinished(world, finding, job):
     return "key pair" in job.forgotten and (missing or finding.kind == "wrong key")
 
 
+def ledger_lost_with_a_cancellation(world, finding, job):
+    """Only the ledger says that the job itself has asked for it."""
+    return "stop" in job.forgotten and _is_held_for_a_cancellation(finding, job)
+
+
 def ledger_lost_with_a_replacement(world, finding, job):
     """Only the ledger ties it to the id that the job knows."""
     kinds = (*_LEAKS, *_TWICE, "completed alive", "completed unfinished", "held")
@@ -106,10 +129,18 @@ def ledger_lost_with_a_replacement(world, finding, job):
 
 
 def ledger_lost_before_ec2_ended_a_launch(world, finding, job):
-    """Only the ledger says how to ask again, so the job is held with the cause."""
+    """Only the ledger says that it is ours, so the job fares as under HTCondor's own server."""
     codes = [thing.ending.code for thing in world.things_of(job) if thing.ending]
     told = finding.kind == "held" and any(code in job.ad.hold_reason for code in codes)
-    return "parameters" in job.forgotten and told
+    return "launch" in job.forgotten and (told or finding.kind == "completed unfinished")
+
+
+def replaced_by_two_servers_where_tokens_are_ignored(world, finding, job):
+    """Two grid managers of one schedd each take the launch for theirs."""
+    has_twin = sum(schedd.name == job.schedd.name for schedd in world.schedds) > 1
+    was_replaced = any(thing.ending and thing.ending.early for thing in world.things_of(job))
+    is_twice = finding.kind in (*_TWICE, *_LEAKS)
+    return is_twice and has_twin and was_replaced and not world.habits.honours_tokens
 
 
 def instance_of_a_spot_request_died_before_it_ran(world, finding, job):
@@ -119,11 +150,19 @@ def instance_of_a_spot_request_died_before_it_ran(world, finding, job):
     return finding.kind == "held" and any(code in job.ad.hold_reason for code in codes)
 
 
-def keys_refused_slowly_at_a_stop(world, finding, job):
-    """The stop is pending before the refusal comes, and no listing can make the job ask again."""
-    slow = any(denial.status == 401 and denial.seconds > 4 for denial in world.network.denials)
-    shown = job.schedd.manager.process.problems.values()
-    return finding.kind == "unreported" and slow and any("AuthFailure" in text for text in shown)
+def stop_refused_slowly(world, finding, job):
+    """It is pending before the refusal comes, and the job does not ask again: no listing works,
+    or doubts at its launch have used up its retries. `EC2Problem` has the cause."""
+    slow = (denial for denial in world.network.denials if denial.seconds > 4)
+    causes = [d.cause for d in slow if d.status == 401 or job.given_up[1] == "42/16"]
+    shown = " ".join(job.schedd.manager.process.problems.values()) if causes else ""
+    return finding.kind == "unreported" and any(cause in shown for cause in causes)
+
+
+def page_met_behind_other_pending_requests(world, finding, job):
+    """Each request waits two minutes for a page to pass, and this one was sent after others."""
+    is_crowded = len(job.schedd.queue) > world.knobs.pending
+    return finding.kind == "reported late" and "HTTP 404" in str(finding) and is_crowded
 
 
 LIMITS = (
@@ -133,13 +172,17 @@ LIMITS = (
     held_while_its_spot_request_was_in_doubt,
     releases_used_up,
     spot_request_forgotten_by_ec2,
+    dead_instance_forgotten_by_ec2,
     ledger_lost_while_ec2_hid_something_new,
     ledger_lost_before_a_batched_job_had_its_instance,
     ledger_lost_with_a_key_pair_unfinished,
+    ledger_lost_with_a_cancellation,
     ledger_lost_with_a_replacement,
     ledger_lost_before_ec2_ended_a_launch,
+    replaced_by_two_servers_where_tokens_are_ignored,
     instance_of_a_spot_request_died_before_it_ran,
-    keys_refused_slowly_at_a_stop,
+    stop_refused_slowly,
+    page_met_behind_other_pending_requests,
 )
 
 

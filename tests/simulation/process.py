@@ -44,6 +44,7 @@ class Process(port.Schedd):
         self._waiting = {}
         self._splitter = codec.LineSplitter(None)
         self._lines = []
+        self._has_unsaved = False  # its last write failed, so it holds more than the file
         self.problems = {}  # what it shows in EC2Problem, by token or account, and topic
         self._schedd = schedd or world.schedd
         settings = dataclasses.replace(world.settings, schedd=self._schedd.name)
@@ -74,7 +75,7 @@ class Process(port.Schedd):
         if self.alive:
             self.alive = False
             self._store.close()
-            if self._world.host.disk != WORKING:
+            if self._world.host.disk != WORKING or self._has_unsaved:
                 limits.note_forgetting(self._world)
             for task in list(self._tasks):
                 task.cancel()
@@ -137,8 +138,10 @@ class Process(port.Schedd):
         lives = self._survives("before a commit") if writes else self.alive
         if not lives:
             raise Unavailable("the process is dead")
+        self._has_unsaved = bool(writes)
         self._world.host.check_disk(writing=bool(writes or deletions))
         news = self._store.exchange(writes, deletions)
+        self._has_unsaved = False
         for record in writes.values():
             if isinstance(record, Launch) and record.index is not None:
                 self._world.meant_for[record.call_token, record.index] = record.token

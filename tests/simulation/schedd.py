@@ -34,6 +34,9 @@ class Schedd:
         if job in self.queue and job.ad.status == HELD:
             job.ad.status, job.ad.hold_code, job.ad.hold_reason = job.ad.on_release, "", ""
             job.unrecorded_hold = ("", "")
+            job.releases += 1
+            if job.ad.managed:
+                job.released_mid_stop |= job.half_stopped
             self._note(job, "released")
 
     def remove(self, job):
@@ -49,6 +52,8 @@ class Schedd:
             self.manager.process.kill(why)
 
     def manager_died(self):
+        for job in self.queue:
+            job.half_stopped = set(job.stopped) if job.ad.managed else set()
         self._restart_at = now() + self._world.random.choice((10, 10, 10, 400))
 
     def _note(self, job, text):

@@ -5,7 +5,9 @@ import asyncio
 import pytest
 
 from tests.simulation.cloud import INSTANCE_ENDINGS, LOW_PRICE, REQUEST_ENDINGS, now
+from tests.simulation.jobs import BY_THE_SERVER, HELD
 from tests.simulation.stories import (
+    Gahp,
     alive,
     outage,
     put_on_hold,
@@ -49,3 +51,62 @@ async def test_where_tokens_are_ignored_no_job_takes_up_a_run_that_the_ledger_fo
     recovery(world)
     await running(job)
     assert alive(world) == [job.ad.instance]
+
+
+@story()
+async def test_an_instance_that_is_first_seen_stopped_holds_its_job_until_one_release(world):
+    outage(world, "RunInstances", "lost hang")
+    job = submit(world)
+    await until(world.cloud.alive)
+    world.cloud.end(*world.cloud.alive(), INSTANCE_ENDINGS[-1], now())
+    await asyncio.sleep(200)
+    recovery(world)
+    await until(lambda: job.ad.status == HELD and not job.ad.managed)
+    assert (job.ad.hold_code, alive(world)) == (BY_THE_SERVER, [])
+    world.schedd.release(job)
+    await running(job)
+
+
+@story()
+async def test_an_ending_that_is_seen_during_a_stop_is_not_replaced(world):
+    gahp = Gahp(world)
+    instance = await gahp.launched("token")
+    world.cloud.end(*world.cloud.alive(), INSTANCE_ENDINGS[0], now())
+    await asyncio.sleep(120)
+    outage(world, "TerminateInstances", "hang")
+    stop = gahp.request("EC2_VM_STOP", instance)
+    await gahp.listing()
+    assert await stop == ["0"]
+    recovery(world)
+    await asyncio.sleep(300)
+    assert await gahp.listing() == {}
+
+
+@story()
+async def test_a_replacement_that_died_after_its_jobs_stop_is_shown_once(world):
+    job = submit(world)
+    await until(lambda: job.ad.remote_status == "pending")
+    submit(world, "keeps the grid manager running")
+    world.cloud.end(*world.things_of(job), INSTANCE_ENDINGS[0], now())
+    await asyncio.sleep(20)
+    outage(world, "RunInstances", "lost hang", seconds=900)
+    await until(lambda: len(world.things_of(job)) == 2)
+    second = world.things_of(job)[-1]
+    second.shutdown_seconds = 90
+    world.cloud.end(second, INSTANCE_ENDINGS[0], now())
+    await put_on_hold(world, job)
+    await asyncio.sleep(300)
+    assert not [thing for thing in world.things_of(job) if thing.alive]
+
+
+@story()
+async def test_a_dead_request_that_its_job_has_cancelled_is_not_given_to_it_again(world):
+    first = Gahp(world)
+    _, request = await first.start_spot("token", LOW_PRICE)
+    world.cloud.end(*world.cloud.alive(), REQUEST_ENDINGS[-1], now())
+    first.end()
+    world.host.lose_ledger()
+    gahp = Gahp(world)
+    assert await gahp.request("EC2_VM_STOP_SPOT", request) == ["0"]
+    _, second = await gahp.start_spot("token", LOW_PRICE)
+    assert alive(world) == [second]

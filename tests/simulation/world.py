@@ -69,7 +69,7 @@ class World:
         self.kills_at = lambda point: False
         self.findings = []
         self.limits_met = set()
-        self.endings_told = set()  # things whose ending has held their job
+        self.endings_told = {}  # things whose ending has held their job, and after which release
         self.kills = self.seconds = 0
         self._tokens = itertools.count(1)
 

@@ -97,6 +97,8 @@ class GridManagerPolicy(Policy):
             current = self.current_id(context, resource)
             with problems.stopping(context, current):
                 await early_answers.stop(context, current, spot)
+        if not record and context.records.replacement(resource):  # a listing has begun one since
+            await self.stop(context, resource, spot)
 
     async def instances(self, context: Context, merged: Merged[Instance]) -> Iterable[Instance]:
         account = context.records.account

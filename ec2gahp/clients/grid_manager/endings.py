@@ -62,8 +62,8 @@ class Endings:
         for record in replacements.ours(context, spot):
             replacements.adopt(context, record)
         for launch in context.records.all(Launch):
-            is_told = launch.state in (LaunchState.LIVE, LaunchState.ENDED)
-            if is_told and launch.launcher == context.services.launcher.name:
+            is_shown = launch.state in (LaunchState.FOUND, LaunchState.LIVE, LaunchState.ENDED)
+            if is_shown and launch.launcher == context.services.launcher.name:
                 judge(launch)
         for record in replacements.ours(context, spot):
             if replacements.close_if_over(context, record, record.id in running).is_waiting:

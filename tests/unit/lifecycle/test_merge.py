@@ -7,8 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ec2gahp.ledger.records import Launch, Stop
+from ec2gahp.ledger.records import Launch, Replacement, Stop
 from ec2gahp.ledger.states import LaunchState as L
+from ec2gahp.ledger.states import ReplacementState as R
 from ec2gahp.ledger.states import StopState as S
 from ec2gahp.lifecycle.merge import Memory, Snapshot, merge_instances, merge_spot_requests
 from ec2gahp.model import Instance, SpotRequest
@@ -22,8 +23,8 @@ REQUESTED = replace(DOUBTFUL, state=L.REQUESTED, spot=True, request="sir-1")
 RUNNING = Instance("i-1", "running", "t")
 
 
-def merge(rows, *records, memory=None, now=NOW, under_way=(), how=merge_instances):
-    known = Snapshot(records, "us", frozenset(under_way), now, now)
+def merge(rows, *records, memory=None, now=NOW, under_way=(), how=merge_instances, own_names=False):
+    known = Snapshot(records, "us", frozenset(under_way), now, now, own_names)
     return how({row.id: row for row in rows}, known, memory or Memory())
 
 
@@ -41,6 +42,32 @@ def test_an_omitted_instance_is_added_until_listings_can_lag_no_longer():
     assert merge([], LIVE, memory=first.memory, now=NOW + 299).rows == first.rows
     last = merge([], LIVE, memory=first.memory, now=NOW + 300)
     assert (last.rows, states(last)) == ({}, [L.VANISHED])
+
+
+def test_a_new_instance_that_has_ended_is_added_until_ec2_can_say_why():
+    ended = replace(LIVE, state=L.ENDED, ec2_state="terminated", launched=NOW)
+    assert merge([], ended, own_names=True).rows["i-1"].state == "shutting-down"
+    assert merge([], ended, own_names=True, now=NOW + 300).rows == {}
+    ours = Stop(id="i-1", state=S.CONFIRMED, began=NOW)
+    assert merge([], ended, ours, own_names=True).rows == {}
+
+
+def test_a_job_takes_a_stray_instance_unless_ec2_has_ended_its_earlier_ones():
+    again = LIVE.next_generation()
+    assert states(merge([RUNNING], again, own_names=True)) == [L.FOUND]
+    due = Replacement(
+        token="t", launcher="us", spot=False, id="i-1", current="i-1", state=R.DUE, began=0
+    )
+    assert states(merge([RUNNING], again, due, own_names=True)) == []
+
+
+@pytest.mark.parametrize("stop", [S.LISTED, S.CONFIRMED])
+def test_a_late_row_does_not_hide_a_requests_instance(stop):
+    fulfilled = replace(REQUESTED, state=L.LIVE, instance="i-1")
+    late = SpotRequest("sir-1", "open", "t")
+    assert merge_spot([late], fulfilled).rows["sir-1"][1:4] == ("active", "t", "i-1")
+    merged = merge_spot([late], fulfilled, Stop(id="sir-1", spot=True, state=stop, began=0))
+    assert merged.rows["sir-1"][1:4] == ("cancelled", "t", "i-1")
 
 
 def test_a_listing_that_agrees_with_the_ledger_changes_nothing():
