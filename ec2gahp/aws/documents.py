@@ -22,6 +22,7 @@ Element = etree._Element
 # Of tags, attributes and entities, each of which can take 250 bytes once parsed. A page of
 # 1,000 instances has about 400,000.
 MAX_MARKUP = 1_500_000
+_SHORTEST_MARKUP = len("<a>")  # so an ordinary page needs no count
 
 _CONTROLS = bytes(set(range(32)) - set(b"\t\n\r"))
 _HIDE_CONTROLS = bytes.maketrans(_CONTROLS, b"?" * len(_CONTROLS))
@@ -36,7 +37,7 @@ class TooManyTags(ForeignReply):
 
 
 def parse_xml(body: bytes) -> Element:
-    if len(body) > MAX_MARKUP and sum(map(body.count, b"<=&")) > MAX_MARKUP:
+    if len(body) > MAX_MARKUP * _SHORTEST_MARKUP and sum(map(body.count, b"<=&")) > MAX_MARKUP:
         raise TooManyTags(f"it has more than {MAX_MARKUP:,} tags")
     for version, encoding in _versions(body.lstrip()):
         # A parser serves one thread at a time, so each document gets its own.
