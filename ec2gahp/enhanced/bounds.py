@@ -26,8 +26,8 @@ def check(source: Ad, route: Route) -> None:
 
 
 def blame(routed: Ad) -> Blame | None:
-    """For its instance's end. Where the GAHP server made the hold, only that has EC2's code."""
-    text = f"{routed.string('EC2StatusReasonCode')} {routed.string('HoldReason')}"
+    """For its instance's end. A hold terminates the instance, so the hold's own code goes first."""
+    text = f"{routed.string('HoldReason')} {routed.string('EC2StatusReasonCode')}"
     code = re.search(r"\b(Server|Client)(\.\w+)+", text)
     ending = endings.of_instance("terminated", code[0]) if code else None
     return ending.blame if ending else None

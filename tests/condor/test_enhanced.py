@@ -160,9 +160,7 @@ def test_instances_that_die_are_retried_within_a_bound(site):
         site.wait(lambda: site.runs("job") == number, f"run {number} starts")  # noqa: B023
         end = site.box.stop if "Stop" in reason else site.box.shut_down
         end(*site.box.alive(), reason)
-    ad = site.held(
-        job, times=2
-    )  # the first passes: the router mirrors that of the stopped instance
+    ad = site.held(job)
     assert "gave up after 3 attempts" in ad["HoldReason"]
     assert "ended without a result (Client.UserInitiatedShutdown" in ad["HoldReason"]
     assert (ad["EC2JobSuccessful"], ad["EC2RunAttempts"]) == (False, 3)
@@ -172,7 +170,7 @@ def test_instances_that_die_are_retried_within_a_bound(site):
     ad = site.finished(job)
     assert (ad["ExitCode"], ad["EC2JobSuccessful"], ad["EC2RunAttempts"]) == (0, True, 4)
     assert site.read("job/out") == b"done\n"
-    assert len(site.pool.events(Code.TERMINATED)) == 1
+    assert [len(site.pool.events(code)) for code in (Code.HELD, Code.TERMINATED)] == [1, 1]
 
 
 @pytest.mark.parametrize("site", ["never boots"], indirect=True)

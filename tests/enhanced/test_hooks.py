@@ -13,7 +13,7 @@ import pytest
 
 from ec2gahp.aws.gateway import Gateway
 from ec2gahp.enhanced import figures
-from ec2gahp.enhanced.ads import COMPLETED, HELD, Ad, split
+from ec2gahp.enhanced.ads import COMPLETED, HELD, REMOVED, Ad, split
 from ec2gahp.enhanced.hooks import cleanup, finalize
 from ec2gahp.enhanced.manifest import Run
 from ec2gahp.failures import Failure
@@ -216,23 +216,36 @@ def test_the_history_has_the_type_that_was_launched(bench):
 
 
 @pytest.mark.parametrize(
-    ("code", "status"), [("Server.ScheduledStop", 3), ("Client.InternalError", 5)]
+    ("code", "status", "interruptions"),
+    [
+        ("Server.ScheduledStop", REMOVED, 0),
+        ("Server.SpotInstanceShutdown", REMOVED, 1),
+        ("Client.InternalError", HELD, 0),
+    ],
 )
-def test_a_hold_for_ec2s_own_trouble_becomes_another_attempt(bench, code, status):
-    bench.submit("true")
-    assert bench.translate()
-    bench.edit(bench.routed_id, JobStatus=HELD, HoldReasonCode=1, HoldReason=f"{code}: ended.")
-    bench.status()
-    assert bench.routed.integer("JobStatus") == status
+def test_a_hold_for_ec2s_own_trouble_becomes_another_attempt(bench, code, status, interruptions):
+    """The hook may first see the hold before the instance is terminated for it, or after."""
+    for latest_code in (None, "Client.UserInitiatedShutdown"):
+        bench.submit("true")
+        assert bench.translate()
+        hold = {"JobStatus": HELD, "HoldReasonCode": 1, "HoldReason": f"{code}: ended."}
+        bench.edit(bench.routed_id, **hold, EC2StatusReasonCode=latest_code)
+        bench.edit(SOURCE, **hold, HoldCopiedFromTargetJob=True)
+        bench.status()
+        assert bench.routed.integer("JobStatus") == status
+        assert bench.source.flag("HoldCopiedFromTargetJob") == (status == REMOVED)
+        assert bench.source.integer("EC2Interruptions") == interruptions
 
 
-def test_a_hold_is_logged_once(bench):
+def test_a_lasting_hold_is_logged_once(bench):
     submitted = "000 (001.000.000) 2026-01-01 10:00:00 Job submitted from host: <x>\n...\n"
     (bench.iwd / "log").write_text(submitted)
     (bench.iwd / "xml").write_text("<c></c>\n")
     bench.submit("true", UserLog="xml", DAGManNodesLog=str(bench.iwd / "log"))
     assert bench.translate()
-    bench.edit(SOURCE, JobStatus=HELD, HoldReason="by alice", HoldReasonCode=1)
+    bench.edit(SOURCE, JobStatus=HELD, HoldReason="soon lifted", HoldCopiedFromTargetJob=True)
+    bench.cleanup()
+    bench.edit(SOURCE, HoldReason="by alice", HoldReasonCode=1, HoldCopiedFromTargetJob=False)
     bench.cleanup()
     bench.cleanup()
     events = list(htcondor2.JobEventLog(str(bench.iwd / "log")).events(stop_after=0))

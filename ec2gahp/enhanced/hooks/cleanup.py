@@ -28,7 +28,8 @@ def run(text: str, folder: str) -> str:
     source = schedd.read(routed.string("RoutedFromJobId")) or Ad(f"JobStatus = {REMOVED}")
     if source.integer("JobStatus") == COMPLETED and source.string("EC2Outcome") != DELIVERED:
         source = _rescue(source, routed)
-    if source.integer("JobStatus") == HELD:
+    # The router lifts a hold that it has only mirrored, as soon as this hook ends.
+    if source.integer("JobStatus") == HELD and not source.flag("HoldCopiedFromTargetJob"):
         userlog.note_hold(source)
     keep = source.string("EC2KeptResult") if source.integer("JobStatus") != REMOVED else ""
     try:
