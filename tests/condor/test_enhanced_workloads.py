@@ -7,6 +7,7 @@ import time
 import pytest
 
 from ec2gahp.sandbox import IMAGE, SUBNETS
+from tests.condor.judge import PROMPTLY, RESUBMIT
 from tests.condor.pool import OUR_SERVER
 from tests.condor.userlog import Code
 from tests.enhanced.pool_site import BUCKET
@@ -89,7 +90,7 @@ def test_a_dag_runs_and_sees_a_hold(site):
     site.settle()
 
 
-@pytest.mark.timeout(700)
+@pytest.mark.timeout(900)
 def test_spot_waits_for_capacity_fails_over_and_outlives_interruptions(site):
     pool, box = site.pool, site.box
     lists = ("--instance-type", "m5.large,c5.large", "--subnet", ",".join(list(SUBNETS)[:2]))
@@ -101,6 +102,7 @@ def test_spot_waits_for_capacity_fails_over_and_outlives_interruptions(site):
     assert site.progress(job).startswith("waiting: ")
     box.heal()
     box.fail("no-capacity", type="m5.*")
+    pool.wait_until(box.alive, "the grid manager asks again", timeout=RESUBMIT + PROMPTLY)
     for number in (1, 2):
         site.wait(lambda: site.runs("job") == number, f"run {number} starts")  # noqa: B023
         box.reclaim(*box.alive())
