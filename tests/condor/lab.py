@@ -28,6 +28,7 @@ def _run_in_lab(*command, timeout=None, **variables):
         text=True,
         errors="replace",
         timeout=timeout,
+        start_new_session=True,  # Linux shares the CPU by session: no lab may starve another
     )
 
 
@@ -67,8 +68,9 @@ class InLab(pytest.Item):
         done = _run_in_lab(
             *(sys.executable, "-m", "pytest", f"{self.path}::{self.nodeid.partition('::')[2]}"),
             *("-qs", "-rN", "--runxfail", "--tb=short", "--color=no", "-pno:cacheprovider"),
-            f"--basetemp={folder}/pytest",
+            *("-ptimeout", "-pasyncio", f"--basetemp={folder}/pytest"),
             timeout=self.seconds + _START_AND_REPORT,
+            PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",  # the others only slow each test's start
             **{FOLDER_VARIABLE: str(folder)},
         )
         if self.config.getoption("capture") == "no":

@@ -175,7 +175,7 @@ class Pool:
 
     def tails(self):
         """The end of each log, for a failure's report."""
-        logs = [*sorted(self.folder.glob("*/*Log*")), self.user_log]
+        logs = [*sorted(self.folder.glob("*/*Log*")), *self.home.glob("annex/*Log"), self.user_log]
         return {
             path.name: "\n".join(line[:300] for line in _read(path).splitlines()[-_TAIL:])
             for path in logs

@@ -20,7 +20,9 @@ class Site:
     def __init__(self, pool, box, shared):
         self.pool, self.box, self.shared = pool, box, shared
         self.hooks = pool.home / "hooks"
-        box.client("s3").list_buckets()  # the sandbox is slow to load it
+        # The sandbox is slow to load a service, and `setup` would take that for an outage.
+        box.client("s3").list_buckets()
+        box.client("ec2").describe_images(ImageIds=[IMAGE])
         self.file = pool.home / "enhanced.conf"
         self.add_route()
 
