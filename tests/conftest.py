@@ -1,6 +1,7 @@
 """Fixtures for every test: a harmless environment, a sandbox, and real server processes."""
 
 import contextlib
+import gc
 import os
 
 import pytest
@@ -13,6 +14,7 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+gc.set_threshold(50_000)  # moto's models are many objects, and collecting walks them all
 
 
 @pytest.fixture(autouse=True)

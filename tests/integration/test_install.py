@@ -54,8 +54,8 @@ async def test_it_serves_outside_the_checkout(
 ):
     package = wheel_of(source) if origin == "wheel" else f"git+file://{source}"
     venv = tmp_path / "venv"
-    run(sys.executable, "-m", "venv", venv)
-    run(venv / "bin/pip", "install", "--no-compile", package)
+    run(sys.executable, "-m", "venv", "--without-pip", venv)
+    run(sys.executable, "-m", "pip", "--python", venv, "install", "--no-compile", package)
     shutil.rmtree(source)
     monkeypatch.chdir("/")
     program = str(venv / "bin/ec2gahp")

@@ -82,6 +82,8 @@ FAULTS = {
         {"held"},
     ),
 }
+# Few seeds show these faults, so the search starts at one that did, and goes round from there.
+LIKELY_SEEDS = {"a locked ledger counts as empty": 192}
 
 
 @pytest.mark.slow
@@ -90,7 +92,8 @@ FAULTS = {
 def test_seeds_find_a_fault_that_is_put_in(monkeypatch, fault):
     patch, troubles, missing = FAULTS[fault]
     monkeypatch.setattr(*patch)
-    for seed in range(_MOST_SEEDS_TO_FAIL):
+    first = LIKELY_SEEDS.get(fault, 0)
+    for seed in (*range(first, _MOST_SEEDS_TO_FAIL), *range(first)):
         missing = missing - {finding.kind for finding in run_seed(seed, troubles).findings}
         if not missing:
             return
