@@ -25,12 +25,21 @@ class Bulk:
 
     def __init__(self) -> None:
         self._batcher: Batcher[Caller, str] = Batcher(_MOST_IDS)
+        self._searches: set[_Search] = set()
+
+    def is_narrowing(self, resource: str) -> bool:
+        """Whether EC2 has refused this id's batch, and we are still finding out for whom."""
+        return any(resource in search.suspects for search in self._searches)
 
     async def submit(
         self, caller: Caller, likeness: Hashable, resource: str, send: Send, awaits: Awaits
     ) -> str:
         async def send_all(batch: Batch[Caller, str]) -> None:
-            await _Search(batch, send).run()
+            self._searches.add(search := _Search(batch, send))
+            try:
+                await search.run()
+            finally:
+                self._searches.remove(search)
             log.info("batch sent", size=len(batch.members))
 
         return await caller.wait_out(
@@ -42,6 +51,7 @@ class _Search:
     def __init__(self, batch: Batch[Caller, str], send: Send) -> None:
         self._batch = batch
         self._send = send
+        self.suspects: set[str] = set()  # the ids of the calls that were refused
         # Nobody repeats a tag, so one member's near deadline must not fail the others.
         latest = max(batch.members.values(), key=lambda caller: caller.budget.deadline)
         self._caller = latest.with_limits(on_retry=self._tell_members)
@@ -61,6 +71,7 @@ class _Search:
             try:
                 outcomes = await self._send(self._caller, ids)
             except Failure as failure:
+                self.suspects.update(ids)
                 # Splitting a throttled call would only spend more of the quota.
                 is_for_all = len(ids) == 1 or errors.refuses_all(failure)
                 blamed = ids if is_for_all else errors.named_ids(failure, ids)

@@ -37,6 +37,18 @@ async def test_denied_stops_hold_their_jobs_soon_and_in_few_calls(world, seconds
     assert world.network.calls["TerminateInstances"] < len(jobs)
 
 
+@pytest.mark.parametrize("count", [10, 23, 45])
+@pytest.mark.parametrize("refusal", [FORBIDDEN, (400, "OperationNotPermitted")])
+@story()
+async def test_no_stop_succeeds_while_a_refusal_is_narrowed_down(world, refusal, count):
+    """Each refusal names one instance, so the last verdict comes after many calls."""
+    gahp = Gahp(world)
+    instances = await asyncio.gather(*(gahp.launched(f"token{n}") for n in range(count)))
+    world.network.denials.append(Denial("TerminateInstances", *refusal, tells=True, seconds=0.3))
+    results = await asyncio.gather(*(gahp.request("EC2_VM_STOP", each) for each in instances))
+    assert [result for result in results if refusal[1] not in result[-1]] == []
+
+
 @story()
 async def test_a_refused_stop_is_not_taken_up_by_the_next_server(world):
     gahp = Gahp(world)

@@ -49,19 +49,22 @@ async def _acknowledge(context: Context, resource: str, spot: bool, attempt: sto
 
 
 async def _wait_for_verdict(context: Context, resource: str, attempt: stops.Attempt) -> None:
-    caller, remaining = context.caller, context.caller.budget.remaining
+    remaining = context.caller.budget.remaining
     latest = context.now() + min(_LONGEST_CONFIRMATION, remaining)
     seconds = _WHEN_BACKED_UP if stops.are_backed_up(context) else ACKNOWLEDGE_AFTER
     await asyncio.wait([attempt], timeout=min(seconds, remaining / 2))
-    # Bad keys must hold the job, so their confirmation is waited for.
-    while not attempt.done() and context.services.gateway.suspects_keys(caller.account):
-        if context.now() >= latest:
-            break
+    while not attempt.done() and _may_be_refused(context, resource) and context.now() < latest:
         await asyncio.wait([attempt], timeout=1)
-    # So must a refusal, however slowly EC2 repeats it.
+    # A refusal must hold the job, however slowly EC2 repeats it.
     record = context.records.stop(resource, even_called_off=True)
     if record and record.state in (StopState.REFUSED, StopState.CALLED_OFF):
         await asyncio.wait([attempt])
+
+
+def _may_be_refused(context: Context, resource: str) -> bool:
+    """EC2 has refused the keys or the batch, and calls are under way to confirm it."""
+    suspects_keys = context.services.gateway.suspects_keys(context.caller.account)
+    return suspects_keys or context.state.bulk.is_narrowing(resource)
 
 
 def _is_transient(failure: Failure | None) -> bool:
