@@ -19,7 +19,7 @@ gc.set_threshold(50_000)  # moto's models are many objects, and collecting walks
 
 @pytest.fixture(autouse=True)
 def harmless_environment(monkeypatch, tmp_path):
-    """No test may see the developer's keys, proxies, HTCondor or ledger."""
+    """No test may see the developer's keys, proxies, certificates, HTCondor or ledger."""
     for name in list(os.environ):
         if name.upper().startswith(("AWS_", "_CONDOR_", "X509_", "GAHP_")) or (
             name.lower().endswith("_proxy")
@@ -27,6 +27,7 @@ def harmless_environment(monkeypatch, tmp_path):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("CONDOR_CONFIG", "ONLY_ENV")
+    monkeypatch.setenv("SSL_CERT_FILE", os.devnull)  # reading them is a sixth of a server's start
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "state"))
 
 

@@ -20,6 +20,7 @@ which also work before `pool.start`. A failure shows the end of each log and kee
 
 import os
 import tempfile
+from itertools import chain, zip_longest
 from pathlib import Path
 
 import pytest
@@ -45,7 +46,11 @@ def pytest_collection_modifyitems(items):
     workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 0))
     if workers and all(isinstance(item, lab.InLab) for item in items):
         items.sort(key=lambda item: -item.seconds)
-        items[:] = [item for first in reversed(range(workers)) for item in items[first::workers]]
+        # A Job Router runs hooks at every poll, and a dozen of them leave no CPU for the work.
+        routed = [item for item in items if item.path.name.startswith("test_enhanced")]
+        plain = [item for item in items if item not in routed]
+        mixed = list(filter(None, chain(*zip_longest(routed, plain[::2], plain[1::2]))))
+        items[:] = [item for first in reversed(range(workers)) for item in mixed[first::workers]]
 
 
 @pytest.hookimpl(wrapper=True)

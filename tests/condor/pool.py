@@ -43,6 +43,7 @@ class Pool:
             "LANG": "C.UTF-8",
             "CONDOR_CONFIG": str(self.folder / "condor_config"),
             "AWS_EC2_METADATA_DISABLED": "true",
+            "SSL_CERT_FILE": os.devnull,
         }
         home.mkdir()
         shutil.chown(home, user, user)

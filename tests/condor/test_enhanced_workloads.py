@@ -16,6 +16,7 @@ from tests.enhanced.release import Installation
 pytestmark = pytest.mark.timeout(600)
 
 
+@pytest.mark.heavy
 def test_a_sweep_sends_its_input_once_and_each_job_gets_an_instance_that_fits(site):
     pool, box = site.pool, site.box
     site.setup("--instance-type", "t3.micro,m5.large,r5.4xlarge", "--tag", "cost center=7")
