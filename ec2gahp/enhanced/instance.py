@@ -1,4 +1,4 @@
-"""Which instance ran a job. The routed job has a list of types, and EC2 may have replaced one."""
+"""Which instance ran a job, and why it ended, where only EC2 can tell."""
 
 import sys
 from typing import NamedTuple
@@ -25,20 +25,33 @@ class _Row(NamedTuple):
 
 
 async def identify(remote: Store, source: Ad, routed: Ad) -> dict[str, Value]:
-    """EC2 forgets an instance an hour after its end. The type is then left undefined."""
+    """The routed job has a list of types. The type is left undefined if EC2 cannot tell."""
     name, kind = routed.string("EC2InstanceName"), routed.string("EC2InstanceType")
     if not name and source.string("EC2InstanceType"):  # a kept result, which has been here before
         return {}
     name = name or source.string("EC2InstanceName")
     if name and (not kind or "," in kind):
-        kind = ""
-        try:
-            caller = remote.aws.gateway.caller(remote.attempt.account, _RETRY_SECONDS)
-            if rows := await _with_successors(caller, name):
-                _, name, kind, _, _ = max(rows)
-        except Failure as failure:
-            print(f"ec2gahp finalize: the type of {name}: {failure.message}", file=sys.stderr)
+        row = await _latest(remote, name)
+        name, kind = (row.id, row.type) if row else (name, "")
     return {"EC2InstanceName": one_line(name) or None, "EC2InstanceType": one_line(kind) or None}
+
+
+async def with_reason(remote: Store, routed: Ad) -> Ad:
+    """The grid manager erases the reason if it polls once more before it lets the job go."""
+    name = routed.string("EC2InstanceName")
+    if name and not routed.string("EC2StatusReasonCode") and (row := await _latest(remote, name)):
+        return routed.plus({"EC2StatusReasonCode": one_line(row.reason)})
+    return routed
+
+
+async def _latest(remote: Store, name: str) -> _Row | None:
+    """The instance, or the one that replaced it. EC2 forgets each an hour after its end."""
+    caller = remote.aws.gateway.caller(remote.attempt.account, _RETRY_SECONDS)
+    try:
+        return max(await _with_successors(caller, name), default=None)
+    except Failure as failure:
+        print(f"ec2gahp finalize: cannot look up {name}: {failure.message}", file=sys.stderr)
+        return None
 
 
 async def _with_successors(caller: Caller, name: str) -> list[_Row]:

@@ -205,6 +205,20 @@ def test_interruptions_have_a_bound_of_their_own(bench):
     assert "gave up after 1 attempt;" in bench.hold_reason()
 
 
+def test_an_interruption_counts_as_one_after_the_grid_manager_has_erased_its_reason(bench):
+    bench.change_route(max_attempts=1)
+    bench.submit("sleep 600")
+    assert bench.translate()
+    instance = bench.launch()
+    bench.box.shut_down(instance, "Server.SpotInstanceTermination")
+    bench.complete()
+    bench.edit(bench.routed_id, EC2StatusReasonCode="", EC2Progress="booting")
+    assert not bench.finalize()
+    assert bench.source.integer("EC2Interruptions") == 1
+    assert "(Server.SpotInstanceTermination;" in bench.source.string("EC2LastProblem")
+    assert bench.translate()
+
+
 def test_the_history_has_the_type_that_was_launched(bench):
     bench.change_route(instance_type="t3.micro,m5.large")
     bench.submit("true")

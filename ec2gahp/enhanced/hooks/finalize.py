@@ -80,6 +80,7 @@ def _record(routed: Ad, verdict: Verdict) -> bool:
 async def _judge(remote: store.Store, source: Ad, routed: Ad) -> Verdict:
     verdict: Verdict = {"EC2JobSuccessful": source.flag("EC2JobSuccessful")}
     verdict |= await instance.identify(remote, source, routed)
+    routed = await instance.with_reason(remote, routed)
     report = None
     try:
         report = await _fetch_report(remote)
