@@ -155,6 +155,24 @@ def test_interrupted_jobs_run_again_and_are_then_held(root_pool, box):
     alice.wait_for(Code.TERMINATED, unlucky)
 
 
+def test_a_job_runs_again_after_a_listing_has_erased_why_it_ended(root_pool, box):
+    alice = root_pool.alice
+    slow_schedd = "GRIDMANAGER_CONTACT_SCHEDD_DELAY = 10", "GRIDMANAGER_JOB_PROBE_INTERVAL = 1"
+    start(root_pool, "--rerun-interrupted=1", site=slow_schedd)
+    job, _ = alice.submit_ec2(box.url, count=2)  # the other keeps the server alive
+
+    def instance():
+        ad = root_pool.queue()[job]
+        return ad["JobStatus"] == Status.RUNNING and ad["EC2InstanceName"]
+
+    first = root_pool.wait_until(instance, "the schedd has just been told that it runs")
+    box.shut_down(first, "Server.InternalError")
+    root_pool.wait_until(lambda: len(box.instances()) > 2, "it has a new instance", timeout=180)
+    assert 'EC2StatusReasonCode = ""' in alice.log()
+    assert "instance: Server.InternalError. The job" in alice.events(Code.HELD, job)[-1].text
+    assert len(box.alive()) == 2
+
+
 def test_ec2_enhanced_runs_under_every_flag(pool):
     with Sandbox(run_agents=True) as box, tempfile.TemporaryDirectory() as shared:
         os.chmod(shared, 0o777)
@@ -175,4 +193,4 @@ def test_ec2_enhanced_runs_under_every_flag(pool):
         assert [(i.imdsv2, i.tags["htcondor:Owner"]) for i in box.instances()] == [
             (True, "alice")
         ] * 2
-        assert not any("EC2Interrupted" in ad for ad in site.routed(quick))
+        assert not any("EC2Ending" in ad for ad in site.routed(quick))

@@ -18,6 +18,7 @@ _INTERRUPTED, _TOO_OLD, _TYPE_REFUSED = 2001, 2002, 2003  # subcodes of the hold
 _IS_EC2 = 'JobUniverse == 9 && substr(GridResource, 0, 4) == "ec2 "'
 _IS_SPOT_REQUEST = '(EC2SpotPrice ?: "") != ""'
 _IS_ROUTED = "RoutedFromJobId =!= undefined"  # the Job Router would hide a refusal, and try again
+_EC2S_DOING = '"Server[.][A-Za-z]+|Client[.]VolumeLimitExceeded"'
 
 
 def base(server: str) -> str:
@@ -150,6 +151,8 @@ def spot_requests_lack(what: str, refuse: bool) -> str:
 
 def rerun_interrupted(times: int) -> str:
     # Only a hold is counted for us, and OnExitRemove would wait 300 s from the last launch.
+    # A listing that comes before the schedd has a hold erases EC2StatusReasonCode, and the instance
+    # then counts as purged. So the cause is taken from the hold.
     return f"""
 # --rerun-interrupted: a job whose instance EC2 reclaims, or that dies on EC2's side, is held with
 # the cause and released to run again, this many times. After that it stays held. Otherwise a
@@ -160,18 +163,21 @@ EC2_GAHP_RERUN_INTERRUPTED = {times}
 JOB_TRANSFORM_EC2GAHP_RERUN @=end
   REQUIREMENTS {_IS_EC2} \\
     && EC2RunAttempts =?= undefined && unparse(OnExitHold) == "" && unparse(OnExitRemove) == ""
-  SET EC2Interrupted regexp("^Server[.]|^Client[.]VolumeLimitExceeded", EC2StatusReasonCode ?: "")
-  SET OnExitHold EC2Interrupted
+  SET EC2Ending EC2StatusReasonCode =?= "purged" && LastHoldReasonCode =?= 41 \\
+    ? regexps({_EC2S_DOING}, LastHoldReason, "\\0") : (EC2StatusReasonCode ?: "")
+  SET OnExitHold regexp({_EC2S_DOING}, EC2Ending)
   SET OnExitHoldSubCode {_INTERRUPTED}
-  SET OnExitHoldReason strcat("EC2 ended the instance: ", EC2StatusReasonCode, ". ", \\
+  SET OnExitHoldReason strcat("EC2 ended the instance: ", EC2Ending, ". ", \\
     (NumHoldsByReason.JobPolicy ?: 0) < $(EC2_GAHP_RERUN_INTERRUPTED) \\
       ? "The job will run again by itself." : "Run condor_release to try once more.")
 @end
 
 # For an instance that died, the grid manager's own hold (41) comes first; a release leads to ours.
 {_named("SYSTEM_PERIODIC_RELEASE", "EC2GAHP_RERUN")}
-SYSTEM_PERIODIC_RELEASE_EC2GAHP_RERUN = EC2Interrupted =?= true && (HoldReasonCode == 41 \\
-  ? GridJobStatus == "terminated" && NumSystemHolds <= $(EC2_GAHP_MOST_HOLDS) \\
+SYSTEM_PERIODIC_RELEASE_EC2GAHP_RERUN = EC2Ending =!= undefined && (HoldReasonCode == 41 \\
+  ? regexp({_EC2S_DOING}, HoldReason) \\
+    && member(GridJobStatus, {{"terminated", "not-found"}}) \\
+    && NumSystemHolds <= $(EC2_GAHP_MOST_HOLDS) \\
   : HoldReasonCode == 3 && HoldReasonSubCode == {_INTERRUPTED} \\
     && NumHoldsByReason.JobPolicy <= $(EC2_GAHP_RERUN_INTERRUPTED))
 
