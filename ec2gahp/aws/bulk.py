@@ -65,8 +65,11 @@ class _Search:
         if refusal:
             await self._bisect(ids, refusal)
 
-    async def _serve(self, ids: list[str]) -> tuple[list[str], Failure | None]:
-        """Answers whom it can. Returns the ids that are left, with the refusal that they share."""
+    async def _serve(self, ids: list[str], few: int = _SAMPLES) -> tuple[list[str], Failure | None]:
+        """Answers whom it can. Returns the ids that are left, with the refusal that they share.
+
+        If only a `few` are left, it finds out for each of them.
+        """
         for rounds in range(len(ids)):
             try:
                 outcomes = await self._send(self._caller, ids)
@@ -78,7 +81,7 @@ class _Search:
                 outcomes = dict.fromkeys(blamed, failure)
                 # IAM names only the first id, even if it would refuse them all.
                 may_hold_for_all = rounds and failure.cause is Cause.FORBIDDEN
-                if not blamed or (may_hold_for_all and len(ids) - len(blamed) > _SAMPLES):
+                if not blamed or (may_hold_for_all and len(ids) - len(blamed) > few):
                     self._batch.answer(outcomes)
                     return [name for name in ids if name not in outcomes], failure
             self._batch.answer({name: outcomes[name] for name in ids if name in outcomes})
@@ -93,7 +96,8 @@ class _Search:
     async def _bisect(self, ids: list[str], refusal: Failure | None = None) -> None:
         """Given the `refusal` of the whole batch, it may conclude that it holds for all."""
         middle = len(ids) // 2
-        halves = await asyncio.gather(self._serve(ids[:middle]), self._serve(ids[middle:]))
+        few = 0 if refusal else _SAMPLES  # the samples are drawn from both halves together
+        halves = await asyncio.gather(*(self._serve(x, few) for x in (ids[:middle], ids[middle:])))
         answered: set[str] = set()
         refused = [name for half, _ in halves for name in half]
         if refusal and len(refused) > _SAMPLES and all(failure for _, failure in halves):

@@ -208,6 +208,15 @@ async def test_a_refusal_of_every_id_costs_few_calls(size):
     assert now() < 1
 
 
+@pytest.mark.parametrize("size", [5, 11, 14, 15, 22, 23, 45, 1000])
+@virtual
+async def test_so_does_one_that_names_only_the_first_id(size):
+    ids = [f"i-{number}" for number in range(size)]
+    ec2 = Ec2({x: refused(403, "UnauthorizedOperation", f"Not on instance/{x}.") for x in ids})
+    assert await ec2.run(map(stop, ids)) == ["UnauthorizedOperation"] * size
+    assert len(ec2.sent) <= min(size, 14)
+
+
 @pytest.mark.parametrize("permitted", [IDS[::2], IDS[1::2], IDS[20:30], IDS[1:-1]])
 @virtual
 async def test_permissions_for_single_instances_still_work(permitted):
