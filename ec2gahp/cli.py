@@ -3,6 +3,8 @@
 A subcommand is a module with `EXAMPLE`, `add_arguments(parser)` and `run(arguments) -> int`.
 """
 
+import atexit
+import gc
 import os
 import sys
 
@@ -43,6 +45,7 @@ example:
 
 
 def main() -> None:
+    _tune_interpreter()
     first, *rest = sys.argv[1:] or [""]
     if first in SUBCOMMANDS:
         sys.exit(_run_subcommand(first, rest))
@@ -53,6 +56,13 @@ def main() -> None:
         print(f"ec2gahp {__version__}")
     else:
         _serve(_server_flags(sys.argv[1:]))
+
+
+def _tune_interpreter() -> None:
+    """Hooks and tools are short, so most of their time goes into starting and ending."""
+    gc.set_threshold(20_000)  # at the usual 700, it keeps walking modules and requests under way
+    atexit.register(gc.freeze)  # or the exit collects every module's objects
+    sys.modules["rich"] = None  # type: ignore[assignment]  # structlog loads it, though unused
 
 
 def _server_flags(words: list[str]) -> dict[str, str]:

@@ -109,7 +109,6 @@ class SdkTransport:
         clients: Clients = module.Clients(self._settings, self._runtime)
         module = importlib.import_module("ec2gahp.aws.keys.keyring")
         self._keyring = module.Keyring(self.send_as, self._settings, self._runtime, self._files)
-        gc.set_threshold(20_000)  # at the usual 700, it keeps walking requests that are under way
         gc.freeze()  # or each full collection walks the SDK, and stalls the loop
         return clients
 
