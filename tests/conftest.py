@@ -1,20 +1,27 @@
 """Fixtures for every test: a harmless environment, a sandbox, and real server processes."""
 
+import atexit
 import contextlib
 import gc
 import os
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 from ec2gahp.sandbox import Sandbox
 from tests.gahp import ACCESS_KEY, SECRET_KEY, start_gahp
 
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
-)
-settings.load_profile("seeded")
-gc.set_threshold(50_000)  # moto's models are many objects, and collecting walks them all
+# moto's models are many objects, and collecting walks them all.
+gc.set_threshold(50_000)
+atexit.register(gc.freeze)
+
+
+def pytest_configure(config):
+    if config.pluginmanager.has_plugin("hypothesispytest"):  # a lab's pytest goes without
+        from hypothesis import HealthCheck, settings
+
+        seeded = {"derandomize": True, "deadline": None, "database": None}
+        settings.register_profile("seeded", **seeded, suppress_health_check=HealthCheck)
+        settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)

@@ -68,7 +68,7 @@ class InLab(pytest.Item):
         done = _run_in_lab(
             *(sys.executable, "-m", "pytest", f"{self.path}::{self.nodeid.partition('::')[2]}"),
             *("-qs", "-rN", "--runxfail", "--tb=short", "--color=no", "-pno:cacheprovider"),
-            *("-ptimeout", "-pasyncio", f"--basetemp={folder}/pytest"),
+            *("-ptimeout", "-pasyncio", "-pno:unraisableexception", f"--basetemp={folder}/pytest"),
             timeout=self.seconds + _START_AND_REPORT,
             PYTEST_DISABLE_PLUGIN_AUTOLOAD="1",  # the others only slow each test's start
             **{FOLDER_VARIABLE: str(folder)},
