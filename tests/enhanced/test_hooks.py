@@ -19,6 +19,8 @@ from ec2gahp.enhanced.manifest import Run
 from ec2gahp.failures import Failure
 from tests.enhanced.bench import CAPTURES, ROUTE_AD, SOURCE, executable, wait_until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def impatient(monkeypatch):

@@ -4,8 +4,12 @@ import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from ec2gahp.enhanced import inputs, job
 from tests.enhanced.bench import captured_source
+
+pytestmark = pytest.mark.slow
 
 BIG = random.Random(0).randbytes(inputs.SHARED_BYTES)
 

@@ -13,6 +13,8 @@ from ec2gahp.sandbox import IMAGE
 from tests.enhanced.bench import ec2gahp, wait_until
 from tests.enhanced.release import Installation
 
+pytestmark = pytest.mark.slow
+
 SAMPLE = json.loads((Path(__file__).with_name("version-1") / "manifest.json").read_text())
 
 

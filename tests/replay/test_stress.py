@@ -71,7 +71,7 @@ async def keep_busy(gahp, rng, things, data_file):
     await asyncio.gather(*asked, return_exceptions=True)
 
 
-@pytest.mark.parametrize("seed", slow_after(2, range(int(os.environ.get("REPLAY_SEEDS", 6)))))
+@pytest.mark.parametrize("seed", slow_after(1, range(int(os.environ.get("REPLAY_SEEDS", 6)))))
 async def test_a_real_session_replays(recordings, box, tmp_path, seed):
     rng = random.Random(seed)
     (tmp_path / "data").write_text("from a file")

@@ -18,7 +18,7 @@ SEEDS, SEEDS_A_TEST = 300, 25
 _MOST_SEEDS_TO_FAIL = 1500
 
 
-@pytest.mark.parametrize("first", slow_after(4, range(0, SEEDS, SEEDS_A_TEST)))
+@pytest.mark.parametrize("first", slow_after(2, range(0, SEEDS, SEEDS_A_TEST)))
 def test_every_promise_is_kept(first):
     worlds = {seed: run_seed(seed) for seed in range(first, first + SEEDS_A_TEST)}
     assert [f"seed {seed}: {f}" for seed, world in worlds.items() for f in world.findings] == []

@@ -19,7 +19,7 @@ from ec2gahp.sandbox import IMAGE, Sandbox
 from ec2gahp.tools.audit import queue
 from tests.gahp import GRID_MANAGER, until
 
-pytestmark = pytest.mark.timeout(400)  # each starts several processes
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]  # each starts several processes
 
 END = ("--terminate", "--yes", "--min-age", "0")
 RUNNING, REMOVED, HELD = 2, 3, 5

@@ -11,6 +11,8 @@ import pytest
 from ec2gahp.sandbox import IMAGE
 from tests.gahp import SECRET_KEY
 
+pytestmark = pytest.mark.slow
+
 CTRL_C, CTRL_D, UP = "\x03", "\x04", "\x1b[A"
 
 

@@ -20,6 +20,8 @@ from ec2gahp.tools.doctor.checks import Verdict
 from tests.gahp import ACCESS_KEY, SECRET_KEY
 from tests.profiles import ASSUMED, BATCH, ROLE, SSO, AwsFolder, issued_secrets
 
+pytestmark = pytest.mark.slow
+
 OUR_PATH = str(Path(sys.executable).with_name("ec2gahp"))
 
 

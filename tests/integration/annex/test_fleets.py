@@ -1,7 +1,11 @@
 import json
 
+import pytest
+
 from ec2gahp.sandbox import IMAGE
 from tests.gahp import until
+
+pytestmark = pytest.mark.slow
 
 CONFIG = "SpotFleetRequestConfig."
 FLEET = {

@@ -1,6 +1,10 @@
 import json
 
+import pytest
+
 from ec2gahp.wire.codec import MAX_FIELD
+
+pytestmark = pytest.mark.slow
 
 CALL = {"function": "arn:aws:lambda:us-east-1:123456789012:function:f", "payload": '{ "a": "é" }'}
 
